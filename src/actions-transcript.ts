@@ -1,0 +1,272 @@
+import { action, type Context } from "./actions";
+import * as field from "./actions-fields";
+import { sendMessage } from "./actions-send";
+import { cannot } from "./agents";
+import { Failure } from "./errors";
+import { imageType } from "./image-type";
+import { asObject, asText, isoTime, parseJson, unlessEmpty } from "./json";
+import { RESULT_CHARS } from "./limits";
+import type { Session } from "./session";
+import { describeMessages, messagesAmong, readMessages, seqInCursor } from "./session-messages";
+import { entryName } from "./session-view";
+import { clip } from "./text";
+import type { Entry, Usage } from "./transcript";
+
+/** How far back one call searches each session, in messages. */
+const SEARCH_DEPTH = 5_000;
+const SEARCHED_STOPPED = 50;
+const EXCERPT_CHARS = 240;
+
+/** The entries of a whole transcript that `keep` picks, oldest first. */
+async function collect(session: Session, keep: (entry: Entry) => unknown): Promise<Entry[]> {
+  const pages: Entry[][] = [];
+  for await (const page of session.history.pages()) pages.unshift(page.filter(keep));
+  return pages.flat();
+}
+
+export const searchTranscripts = action({
+  id: "transcript.search",
+  title: "Search transcripts",
+  description: "Finds messages that hold a text, ignoring case, in one session or in all that run. Newest first.",
+  keywords: "history conversation said mentioned",
+  effect: "read",
+  does: { "session.history.get": true },
+  input: {
+    query: field.name,
+    sessionId: field.optionalName,
+    includeStopped: field.flag.describe(`Also the ${SEARCHED_STOPPED} newest stopped sessions`),
+    limit: field.limit(20, 100),
+    cursor: field.cursor.describe("With sessionId: an entry of `unfinished`"),
+  },
+  example: { query: "migration" },
+  async run({ query, sessionId, includeStopped, limit, cursor }, context) {
+    if (cursor && !sessionId) throw new Failure("invalid_arguments", "A cursor needs its sessionId.");
+    const sessions = sessionId ? [await context.session(sessionId)] : await searchable(context, includeStopped);
+    const pattern = new RegExp(RegExp.escape(query), "i");
+    const found = await Promise.all(sessions.map((session) => search(session, pattern, limit, seqInCursor(cursor))));
+    const hits = found.flatMap(({ session, entries }) => entries.map((entry) => ({ session, entry })));
+    const shown = hits.sort((a, b) => b.entry.storedAt - a.entry.storedAt || b.entry.seq - a.entry.seq).slice(0, limit);
+
+    const matches = shown.map(({ session, entry }) => {
+      const start = Math.max(0, entry.text.search(pattern) - EXCERPT_CHARS / 3);
+      const excerpt = clip(entry.text.slice(start), EXCERPT_CHARS).toWellFormed();
+      const { role, tool, at } = describeMessages([entry], 0)[0] ?? {};
+      const whole = excerpt === entry.text ? undefined : `${entryName(entry)}.0`;
+      return { sessionId: session.id, title: session.metadata.title, role, tool, excerpt, more: whole, at };
+    });
+    const unfinished = found.flatMap(({ session, entries, stoppedAt }) => {
+      const unshown = entries.find((entry) => !shown.some((hit) => hit.entry === entry));
+      const before = unshown ? unshown.seq + 1 : stoppedAt;
+      return before ? [{ sessionId: session.id, cursor: `m${before}` }] : [];
+    });
+    return { matches, unfinished: unlessEmpty(unfinished) };
+  },
+});
+
+async function searchable(context: Context, includeStopped = false): Promise<Session[]> {
+  const scope = await context.scope();
+  const { sessions } = await scope.running();
+  const most = sessions.length + SEARCHED_STOPPED;
+  if (!includeStopped) return sessions;
+  for await (const session of scope.everySession())
+    if (session.life === "stopped" && sessions.push(session) === most) break;
+  return sessions;
+}
+
+/** Newest first. `stoppedAt` is where the search gave up, if it did. */
+async function search(session: Session, pattern: RegExp, limit: number, before: number) {
+  const entries: Entry[] = [];
+  const floor = Math.min(before, session.history.knownSeq) - SEARCH_DEPTH;
+  for await (const page of session.history.pages(before)) {
+    entries.push(
+      ...messagesAmong(page)
+        .filter(({ text }) => pattern.test(text))
+        .reverse(),
+    );
+    const oldest = page[0]?.seq ?? Infinity;
+    if (oldest > 1 && (entries.length > limit || oldest < floor)) return { session, entries, stoppedAt: oldest };
+  }
+  return { session, entries, stoppedAt: undefined };
+}
+
+export const listSubagents = action({
+  id: "sessions.subagents.list",
+  title: "List subagents",
+  description:
+    "Lists the subagents that a session has run, newest first. With subagentId, gives that one's own messages.",
+  keywords: "tasks children sidechain",
+  effect: "read",
+  does: { "session.history.get": true },
+  input: {
+    sessionId: field.optionalSessionId,
+    subagentId: field.optionalName,
+    limit: field.limit(20, 250),
+    cursor: field.cursor,
+  },
+  example: { sessionId: "fix-login" },
+  async run({ sessionId, subagentId, limit, cursor }, context): Promise<object> {
+    const session = await context.session(sessionId);
+    if (subagentId) {
+      const page = await readMessages(session, { count: limit, cursor, subagent: subagentId });
+      if (page.entries.length === 0) throw new Failure("not_found", "The session has no messages from that subagent.");
+      return {
+        sessionId: session.id,
+        subagentId,
+        messages: describeMessages(page.entries, RESULT_CHARS),
+        cursor: page.cursor,
+      };
+    }
+    const bySubagent = Map.groupBy(await collect(session, ({ subagent }) => subagent), ({ subagent }) => subagent);
+    const subagents = [...bySubagent]
+      .reverse()
+      .slice(0, limit)
+      .map(([id, entries]) => ({
+        subagentId: id,
+        title: clip(entries.find(({ text }) => text)?.text ?? "", 120),
+        running: session.life === "alive" && !entries.some(({ kind }) => kind === "subagent-end"),
+        messageCount: messagesAmong(entries, id).length,
+        lastMessage: describeMessages(messagesAmong(entries, id).slice(-1), EXCERPT_CHARS)[0],
+      }));
+    return { sessionId: session.id, subagents, total: bySubagent.size };
+  },
+});
+
+export const getUsage = action({
+  id: "session.usage.get",
+  title: "Total a session's tokens",
+  description:
+    "Adds up the tokens in a session's transcript, or in each of a filter's, and gives any usage-limit windows.",
+  keywords: "cost spend quota rate limits",
+  effect: "read",
+  input: {
+    sessionId: field.optionalSessionId,
+    filter: field.filter.describe("Instead of sessionId; {} is every session"),
+  },
+  example: { sessionId: "fix-login" },
+  async run({ sessionId, filter }, context) {
+    const scope = await context.scope();
+    const chosen =
+      filter && !sessionId && (await scope.running()).sessions.filter((s) => field.matches(scope, s, filter));
+    const sessions = await Promise.all(
+      (chosen || [await context.session(sessionId)]).map(async (session) => ({
+        sessionId: session.id,
+        title: session.metadata.title,
+        tokens: await tokensOf(session),
+        usageWindows: unlessEmpty(session.agentState.usageWindows),
+      })),
+    );
+    return { tokens: sum(sessions.map(({ tokens }) => tokens)), sessions };
+  },
+});
+
+async function tokensOf(session: Session): Promise<Usage> {
+  const calls: Usage[] = [];
+  const { replayedSeq = 0 } = session.metadata.notes;
+  let later: Entry | undefined;
+  for await (const page of session.history.pages()) {
+    for (const entry of page.toReversed()) {
+      // Claude repeats one call's figures on each of its blocks. A tool's result or a prompt comes between calls.
+      const sameCall =
+        later?.usage && entry.usage && later.usage.input === entry.usage.input && later.subagent === entry.subagent;
+      if (entry.usage && !sameCall && entry.seq > replayedSeq) calls.push(entry.usage);
+      if (entry.usage || entry.kind === "tool-end" || entry.kind === "prompt")
+        later = entry.kind === "notice" ? undefined : entry;
+    }
+  }
+  return sum(calls);
+}
+
+function sum(calls: Usage[]): Usage {
+  const total = (kind: keyof Usage): number => calls.reduce((count, usage) => count + usage[kind], 0);
+  return {
+    input: total("input"),
+    output: total("output"),
+    cacheCreation: total("cacheCreation"),
+    cacheRead: total("cacheRead"),
+  };
+}
+
+export const getImages = action({
+  id: "session.images.get",
+  title: "See a session's images",
+  description: "Returns the newest images of a transcript as image content.",
+  keywords: "attachments screenshots pictures",
+  effect: "read",
+  does: { "session.history.get": true },
+  input: { sessionId: field.optionalSessionId, limit: field.limit(1, 5), cursor: field.cursor },
+  example: { sessionId: "fix-login" },
+  async run({ sessionId, limit, cursor }, context) {
+    const session = await context.session(sessionId);
+    const page = await readMessages(session, {
+      count: limit,
+      cursor: cursor ?? `m${2 ** 31}`,
+      keep: ({ kind }) => kind === "file",
+    });
+    const files = await Promise.all(page.entries.map(({ ref }) => session.channel.download(ref ?? "")));
+    const images = files.map((bytes, index) => {
+      const mimeType = imageType(bytes);
+      if (mimeType) context.show({ mimeType, bytes });
+      const { name, storedAt } = page.entries[index] ?? {};
+      return { name, mimeType, bytes: bytes.length, at: isoTime(storedAt) };
+    });
+    return { sessionId: session.id, images, cursor: page.cursor };
+  },
+});
+
+/** A teammate is a subagent that the lead gave a name. */
+async function teammatesOf(session: Session): Promise<{ name: string; description?: string; startedAt?: string }[]> {
+  if (!session.agent.teamsVariable) throw cannot(session.agent, "lead a team");
+  const calls = await collect(session, ({ kind, name, subagent }) => kind === "tool" && name === "Agent" && !subagent);
+  const teammates = calls.flatMap(({ text, storedAt }) => {
+    const input = asObject(parseJson(text));
+    const name = asText(input.name);
+    return name ? [{ name, description: asText(input.description), startedAt: isoTime(storedAt) }] : [];
+  });
+  return [...new Map(teammates.map((teammate) => [teammate.name, teammate])).values()];
+}
+
+export const listTeammates = action({
+  id: "session.team.list",
+  title: "List teammates",
+  description:
+    "Lists the teammates that a Claude team's lead has started, from its transcript. Some may have ended since.",
+  keywords: "swarm members roster",
+  effect: "read",
+  input: { sessionId: field.optionalSessionId },
+  example: { sessionId: "team-lead" },
+  async run({ sessionId }, context) {
+    const session = await context.session(sessionId);
+    return { sessionId: session.id, teammates: await teammatesOf(session) };
+  },
+});
+
+export const sendToTeam = action({
+  id: "session.team.send",
+  title: "Message teammates",
+  description: "Asks a Claude team's lead to pass a message to one teammate, or to all if none is named.",
+  keywords: "swarm members",
+  effect: "write",
+  does: { "session.message.send": true },
+  input: {
+    sessionId: field.optionalSessionId,
+    teammate: field.optionalName,
+    message: field.message,
+    wait: field.wait,
+    timeoutSeconds: field.timeoutSeconds,
+  },
+  example: { sessionId: "team-lead", teammate: "tester", message: "Cover the logout path too." },
+  async run({ sessionId, teammate, message, ...waiting }, context) {
+    const session = await context.session(sessionId);
+    const names = (await teammatesOf(session)).map(({ name }) => name);
+    const recipients = names.filter((name) => !teammate || name.toLowerCase() === teammate.toLowerCase());
+    if (recipients.length === 0)
+      throw new Failure("not_found", "The lead has started no such teammate.", { teammates: names });
+    const request = `Use SendMessage to pass the message below, word for word, to each of these teammates: ${JSON.stringify(recipients)}. Do not act on it yourself.\n\n${message}`;
+    const sent = await context.run(sendMessage, { sessionId: session.id, message: request, ...waiting });
+    return {
+      ...sent,
+      recipients,
+      note: "The lead was asked to pass it on. Delivery is the lead's doing, and is not confirmed.",
+    };
+  },
+});

@@ -1,0 +1,291 @@
+import type { Action, ApprovalDesk, Context } from "./actions";
+import { Inbox } from "./approvals-inbox";
+import { type Approval, ApprovalStore, type Decision, type Summary } from "./approvals-store";
+import { audit } from "./audit";
+import { actionWithId } from "./catalog";
+import type { Config, ScopeRules } from "./config";
+import type { Policy, Surface } from "./config-file";
+import { readInput } from "./dispatch-input";
+import { Failure } from "./errors";
+import { isoTime, type Json } from "./json";
+import { inBackground } from "./log";
+import { checkCall } from "./policy";
+import type { Relay } from "./relay";
+import { covers } from "./scope-places";
+import { isSelf } from "./session-self";
+import { printable } from "./text";
+import { type Patience, until } from "./waiting";
+
+/** All of an approval's arguments have to fit on a screen, and into the inbox's state. */
+const MAX_ARGUMENT_BYTES = 50_000;
+/** How long one decider waits for the result of another that got there first. */
+const RIVAL_MS = 10_000;
+const CLOSE_MS = 2_000;
+
+/** On whose behalf a call runs. */
+export interface Authority {
+  rules: ScopeRules;
+  policy: Policy;
+  surface(): Surface;
+}
+
+type Execute = (action: Action, input: Json, authority: Authority, approvalId: string) => Promise<object>;
+
+/** Holds a call back until someone approves it, then runs it at most once. */
+export class Approvals implements ApprovalDesk {
+  private inbox: Inbox | undefined;
+
+  constructor(
+    private readonly config: Config,
+    private readonly execute: Execute,
+  ) {}
+
+  async request(action: Action, input: unknown, context: Context, summary?: string): Promise<Json> {
+    if (action.id.startsWith("approval.") || action.forwards) {
+      throw new Failure("invalid_arguments", `${action.id} cannot be the subject of an approval.`);
+    }
+    const { given, parsed } = readInput(action, input);
+    await checkCall(action, parsed, context);
+    const scope = await context.scope();
+    const { relay, sessions } = scope.account;
+    const name = (parsed.runId ?? parsed.sessionId) as string | undefined;
+    const session = name || "sessionId" in action.input ? await context.session(name) : undefined;
+    const target = session && { [parsed.runId ? "runId" : "sessionId"]: session.id };
+    const actionArgs = { ...given, ...target, ...(await action.pin?.(parsed, context)) };
+    if (JSON.stringify(actionArgs).length > MAX_ARGUMENT_BYTES) {
+      throw new Failure(
+        "limit_exceeded",
+        "Arguments that need approval can be 50 KB at most, so that they can be read.",
+      );
+    }
+    // Whoever runs it will not be inside this session, so its limits on itself could not be applied then.
+    if (session && isSelf(session) && action.effect !== "read" && action.id !== "session.title.set") {
+      throw new Failure(
+        "permission_denied",
+        "An agent cannot ask for approval to act on its own session. Ask the user.",
+      );
+    }
+
+    const createdAtMs = Math.round(relay.http.now());
+    const approval: Approval = {
+      v: 1,
+      status: "open",
+      createdAtMs,
+      expiresAtMs: createdAtMs + context.policy.approvalTtlSeconds * 1000,
+      actionId: action.id,
+      actionArgs,
+      summary,
+      preview: session && {
+        title: session.metadata.title,
+        projectPath: session.metadata.path,
+        computer: scope.namesOf(session)[0],
+      },
+      createdBy: { surface: context.surface(), sessionId: sessions.find(isSelf)?.id },
+      scope: scope.rules,
+      policy: context.policy,
+    };
+    const store = new ApprovalStore(relay);
+    const artifactId = await store.create(approval);
+    if (context.caller.surface === "mcp") this.offerOnPhone(store, artifactId, approval);
+    return (
+      (await this.askInHost(store, artifactId, approval, context)) ?? {
+        kind: "approval_request_created",
+        artifactId,
+        actionId: action.id,
+        expiresAt: isoTime(approval.expiresAtMs),
+        next: "Nothing has been done yet. The user decides on the phone or with `happy-mcp-server approvals`. Get the result from approval.request.get with wait.",
+      }
+    );
+  }
+
+  async list(context: Context): Promise<Json[]> {
+    const scope = await context.scope();
+    const store = new ApprovalStore(scope.account.relay);
+    const visible = (await store.list()).filter(({ approval }) => covers(scope.rules, approval.scope));
+    const describeWhole = async (id: string): Promise<Json> => describe(store, id, await store.read(id));
+    // Whoever may decide one has to see its arguments.
+    return Promise.all(
+      visible.map(({ id, approval }) =>
+        store.statusOf(approval) === "open" ? describeWhole(id) : describe(store, id, approval),
+      ),
+    );
+  }
+
+  async get(id: string, context: Context, patience?: Patience): Promise<Json> {
+    const { store, approval } = await this.open(id, context);
+    if (!patience) return describe(store, id, approval);
+    if (store.statusOf(approval) === "open" && !context.policy.readOnly) this.offerOnPhone(store, id, approval);
+    const latest = await awaitOutcome(store, id, patience);
+    return { ...describe(store, id, latest), timedOut: ["open", "approved"].includes(store.statusOf(latest)) };
+  }
+
+  async decide(id: string, approve: boolean, context: Context): Promise<Json> {
+    const { store, approval } = await this.open(id, context);
+    const surface = context.surface();
+    const asked = approval.createdBy.surface;
+    const mayDecideOwn = [approval.policy, context.policy].every((policy) =>
+      policy.selfApprovalSurfaces.includes(surface),
+    );
+    // An agent can reach any surface, so inside a session every request counts as its own.
+    const isOwn = surface === "session_agent" || (surface === asked && !context.caller.attended);
+    if (isOwn && !mayDecideOwn) {
+      throw new Failure(
+        "permission_denied",
+        "An approval cannot be decided from the surface that asked for it. Ask the user.",
+      );
+    }
+    return describe(store, id, await this.settle(store, id, approve ? "approve" : "reject", surface));
+  }
+
+  /** Takes the inbox off the phone. Its approvals stay open, and can be decided in the other ways. */
+  async close(): Promise<void> {
+    await Promise.race([this.inbox?.remove(...this.inbox.ids).catch(() => {}), Bun.sleep(CLOSE_MS)]);
+  }
+
+  private async open(id: string, context: Context): Promise<{ store: ApprovalStore; approval: Approval }> {
+    const scope = await context.scope();
+    const store = new ApprovalStore(scope.account.relay);
+    const approval = await store.read(id);
+    if (!covers(scope.rules, approval.scope)) throw scope.outside("approval");
+    return { store, approval };
+  }
+
+  private async settle(store: ApprovalStore, id: string, kind: Decision, by: string): Promise<Approval> {
+    const approval = await store.read(id);
+    const notOpen = (status: string): Failure =>
+      new Failure("approval_not_open", `The approval is no longer open: ${status}.`);
+    if (store.statusOf(approval) === "expired") throw notOpen("expired");
+    const claim = await store.claim(id, kind);
+    if (claim.decision !== kind) throw notOpen(claim.decision === "approve" ? "approved" : "rejected");
+    if (!claim.won) return awaitOutcome(store, id, { ms: RIVAL_MS });
+
+    const decision = { kind, by, decidedAtMs: Math.round(store.relay.http.now()) };
+    const status = kind === "approve" ? "approved" : "rejected";
+    audit(this.config.home, {
+      surface: by,
+      action: approval.actionId,
+      decision: status,
+      outcome: "decided",
+      approval: id,
+    });
+    const decided = await store.update(id, { status, decision });
+    const action = actionWithId(approval.actionId);
+    if (kind === "reject" || !action) return decided;
+
+    const authority = { rules: approval.scope, policy: approval.policy, surface: () => approval.createdBy.surface };
+    const outcome = await this.execute(action, approval.actionArgs, authority, id).then(
+      (result) => ({ status: "executed" as const, execution: { ok: true, result } }),
+      (error) => ({ status: "failed" as const, execution: { ok: false, ...Failure.from(error).toJSON() } }),
+    );
+    // The action has run, whether or not that can be recorded.
+    return store.update(id, outcome).catch(() => ({ ...decided, ...outcome }));
+  }
+
+  /** Asks through MCP elicitation. Returns the action's own result, or undefined if the approval is still open. */
+  private async askInHost(
+    store: ApprovalStore,
+    id: string,
+    approval: Approval,
+    context: Context,
+  ): Promise<Json | undefined> {
+    // Inside a session, the host that would answer is the agent's own.
+    if (!context.caller.confirm || context.surface() === "session_agent") return undefined;
+    const patience = context.patience(undefined);
+    const asking = new AbortController();
+    const signal = AbortSignal.any([asking.signal, ...(patience.signal ? [patience.signal] : [])]);
+    const question = `Allow ${approval.actionId}?\n${printable(JSON.stringify(shownArguments(approval), null, 2))}`;
+    const decidedElsewhere = awaitOutcome(store, id, { ms: patience.ms, signal }).catch(() => undefined);
+    const answer = await Promise.race([context.caller.confirm(question, signal), decidedElsewhere]).finally(() =>
+      asking.abort(),
+    );
+    const latest =
+      typeof answer === "boolean" ? await this.settle(store, id, answer ? "approve" : "reject", "elicitation") : answer;
+
+    if (latest?.status === "rejected")
+      throw new Failure("permission_denied", "The user rejected that.", { artifactId: id });
+    if (!latest?.execution) return undefined;
+    const { result, errorCode, error, details } = latest.execution;
+    if (latest.status === "failed") throw new Failure(errorCode as Failure["code"], String(error), details as Json);
+    return { ...(result as Json), artifactId: id };
+  }
+
+  private offerOnPhone(store: ApprovalStore, id: string, approval: Approval): void {
+    const expiresInMs = approval.expiresAtMs - store.relay.http.now();
+    inBackground(
+      "showing an approval",
+      this.inboxOn(store).add(id, approval.actionId, shownArguments(approval), expiresInMs),
+    );
+  }
+
+  private inboxOn(store: ApprovalStore): Inbox {
+    const { relay } = store;
+    if (this.inbox?.relay === relay) return this.inbox;
+    const inbox = new Inbox(relay, (id, approved) => {
+      inBackground("deciding an approval", this.settle(store, id, approved ? "approve" : "reject", "phone"));
+    });
+    const dropIfDecided = async (id: string): Promise<void> => {
+      if (inbox.has(id) && (await store.read(id).catch(() => undefined))?.status !== "open") await inbox.remove(id);
+    };
+    onArtifactChange(relay, (id) =>
+      inBackground("updating the inbox", Promise.all((id ? [id] : inbox.ids).map(dropIfDecided))),
+    );
+    this.inbox = inbox;
+    return inbox;
+  }
+}
+
+/** After a reconnect, any artifact may have changed. */
+function onArtifactChange(relay: Relay, listener: (id?: string) => void): () => void {
+  const stops = [
+    relay.updates.listen(({ type, id }) => type === "artifact" && listener(id)),
+    relay.socket.connectionChanged.listen(() => relay.socket.connected && listener()),
+  ];
+  return () => {
+    for (const stop of stops) stop();
+  };
+}
+
+/** Waits until the approval is rejected, has run or expires, and returns it as it then is. */
+async function awaitOutcome(store: ApprovalStore, id: string, { ms, signal }: Patience): Promise<Approval> {
+  const deadline = performance.now() + ms;
+  let changed = false;
+  const source = { listen: (wake: () => void) => onArtifactChange(store.relay, wake) };
+  const stopListening = onArtifactChange(store.relay, (changedId = id) => {
+    changed ||= changedId === id;
+  });
+  try {
+    for (; ; changed = false) {
+      const approval = await store.read(id);
+      const status = store.statusOf(approval);
+      const leftMs = deadline - performance.now();
+      if (leftMs <= 0 || (status !== "open" && status !== "approved")) return approval;
+      const expiresInMs = status === "open" ? approval.expiresAtMs - store.relay.http.now() : leftMs;
+      await until([source], () => changed, { ms: Math.min(leftMs, expiresInMs), signal });
+    }
+  } finally {
+    stopListening();
+  }
+}
+
+function shownArguments({ actionArgs, preview, summary }: Approval): Json {
+  return { arguments: actionArgs, session: preview, requesterSays: summary };
+}
+
+function describe(store: ApprovalStore, artifactId: string, approval: Summary & Partial<Approval>): Json {
+  const { actionId, actionArgs, preview, summary, createdBy, createdAtMs, expiresAtMs, decision, execution } = approval;
+  const status = store.statusOf(approval);
+  return {
+    artifactId,
+    status,
+    execution,
+    note: status === "approved" ? "It is running, or its runner died. It will not be run again." : undefined,
+    actionId,
+    actionArgs,
+    session: preview,
+    summary,
+    createdBy,
+    createdAt: isoTime(createdAtMs),
+    expiresAt: status === "open" ? isoTime(expiresAtMs) : undefined,
+    decidedBy: decision?.by,
+  };
+}

@@ -1,0 +1,99 @@
+import type { ParseArgsOptionsConfig } from "node:util";
+import type { Action, Caller, Form, Picture } from "./actions";
+import type { Config } from "./config";
+import type { Dispatcher } from "./dispatch";
+import { Failure } from "./errors";
+import { printable } from "./text";
+
+export const EXIT = { done: 0, error: 1, unexpected: 2, failed: 3, needsAnswer: 4, stillRunning: 5 } as const;
+
+const WAIT_SECONDS = 300;
+const PROGRESS_MS = 1_000;
+
+export interface Command {
+  /** The words that call it. */
+  name: string;
+  /** In the usage line, `<this>` is required, `[this]` is not, and `...` takes the rest. */
+  operands?: string;
+  summary: string;
+  /** Happier's name for it in `--json` output. */
+  kind?: string;
+  options?(): Record<string, ParseArgsOptionsConfig[string] & { help?: string }>;
+  /** Changes what the environment and the config file say, for this command. */
+  adjust?(config: Config): void;
+  run(terminal: Terminal): Promise<number>;
+}
+
+export type Values = Record<string, string | boolean | (string | boolean)[] | undefined>;
+
+/** One run of one command: its arguments, and the ways to act and to answer. */
+export class Terminal {
+  readonly caller: Caller;
+  readonly pictures: Picture[] = [];
+
+  constructor(
+    readonly command: Command,
+    readonly operands: string[],
+    readonly values: Values,
+    readonly dispatcher: Dispatcher,
+  ) {
+    this.caller = dispatcher.newCaller("cli", WAIT_SECONDS);
+  }
+
+  option(name: string): string | undefined {
+    return this.values[name]?.toString();
+  }
+
+  call<Result extends object>(action: Action<Result>, input: unknown, form?: Form): Promise<Result> {
+    const options = { form, show: (picture: Picture) => this.pictures.push(picture) };
+    return this.dispatcher.call(action, input, this.caller, options);
+  }
+
+  /** Shows a running clock while the work takes long, if a person is watching. */
+  async withProgress<T>(work: Promise<T>): Promise<T> {
+    let seconds = 0;
+    const timer = setInterval(() => {
+      if (process.stderr.isTTY) process.stderr.write(`\rWaiting… ${++seconds} s`);
+    }, PROGRESS_MS);
+    return work.finally(() => {
+      clearInterval(timer);
+      if (seconds > 0) process.stderr.write("\r\x1b[K");
+    });
+  }
+
+  /** With `--json`, Happier's envelope on one line. Otherwise the text, or the data spelled out. */
+  show(data: object, text?: string): void {
+    if (this.values.json) print(JSON.stringify({ v: 1, ok: true, kind: kindOf(this.command), data }));
+    else if (text !== "") print(text ?? JSON.stringify(data, null, 2));
+  }
+
+  /** Resolves on SIGINT or SIGTERM, which then no longer end the process by themselves. */
+  untilStopped(): Promise<unknown> {
+    return new Promise((resolve) => process.once("SIGINT", resolve).once("SIGTERM", resolve));
+  }
+}
+
+const kindOf = (command: Command | undefined): string =>
+  command?.kind ?? (command?.name.replaceAll(" ", "_") || "error");
+
+/** Everything that reaches a terminal goes through here or `complain`. */
+export function print(text: string): void {
+  console.log(printable(text));
+}
+
+export function complain(text: string): void {
+  process.stderr.write(`${printable(text)}\n`);
+}
+
+export function reportFailure(error: unknown, command: Command | undefined, asJson: boolean): number {
+  const { code, message, details } = Failure.from(error);
+  const envelope = {
+    v: 1,
+    ok: false,
+    kind: kindOf(command),
+    error: { code, message, candidates: details?.candidates, details },
+  };
+  if (asJson) print(JSON.stringify(envelope));
+  else complain(`${message}${details ? `\n${JSON.stringify(details, null, 2)}` : ""}`);
+  return code === "unknown_error" ? EXIT.unexpected : EXIT.error;
+}

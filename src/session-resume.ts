@@ -1,0 +1,120 @@
+import { type Conversations, cannot } from "./agents";
+import type { Computer } from "./computer";
+import type { Policy } from "./config-file";
+import { Failure, hasCode } from "./errors";
+import { asText, type Json } from "./json";
+import type { Mode } from "./modes";
+import { Shell, sh } from "./remote-shell";
+import type { Scope } from "./scope";
+import type { Session } from "./session";
+import { reserveRoom } from "./session-launch";
+import { modeOf, requireUnderCeiling } from "./session-rights";
+import { outwaitDeafness } from "./session-send";
+import { rememberSettings } from "./session-settings";
+import { awaitExit } from "./session-stop";
+import { until } from "./waiting";
+
+const CONNECT_MS = 20_000;
+
+/** The agent's own conversation, which resuming, forking and moving all start from. */
+export function conversationOf({ agent, metadata }: Session): Conversations & { id: string } {
+  if (!agent.conversations) throw cannot(agent, "be resumed, forked or moved");
+  if (!metadata.conversationId)
+    throw new Failure("conflict", "The session has no conversation yet. Start a new session.");
+  return { ...agent.conversations, id: metadata.conversationId };
+}
+
+/** Brings a stopped or crashed session back under the same id. False means that it was running all along. */
+export function resume(scope: Scope, session: Session, policy: Policy, mode?: Mode): Promise<boolean> {
+  return session.outbox.add(async () => {
+    if (session.life === "alive") await session.probe();
+    if (session.life === "alive") return false;
+    conversationOf(session);
+    const computer = await scope.daemonOf(session);
+    if ((await awaitExit(scope, session)) === false) {
+      throw new Failure(
+        "conflict",
+        "The session is silent, but its process still runs. Wait for it, or stop it first.",
+      );
+    }
+    await relaunch(scope, session, policy, { computer, folder: session.metadata.path, mode });
+    return true;
+  });
+}
+
+interface Place {
+  computer: Computer;
+  folder: string;
+  mode?: Mode;
+}
+
+/** Starts a new process for a session that has none, and returns once it will read what is sent to it. */
+export async function relaunch(scope: Scope, session: Session, policy: Policy, place: Place): Promise<void> {
+  const { computer, folder } = place;
+  const { raw, picks, notes, title } = session.metadata;
+  const mode = place.mode ?? (picks.mode ? undefined : modeOf(session));
+  requireUnderCeiling(
+    policy,
+    mode ?? modeOf(session) ?? "read-only",
+    "Without a permissionMode, resuming this session",
+  );
+  const change = rememberSettings(session, { mode }, policy);
+  const home = {
+    path: folder,
+    machineId: computer.id,
+    host: computer.host,
+    homeDir: computer.homeDir,
+    os: computer.os,
+  };
+  using _room = reserveRoom(scope, policy, session);
+  using _history = session.history.hold();
+
+  const { stateVersion } = session;
+  const restartSeq = session.history.knownSeq;
+  const dataKey = session.channel.vault.dataKey();
+  const result: Json = await computer
+    .call("resume-happy-session", {
+      sessionId: session.id,
+      permissionMode: session.agent.launchMode,
+      model: picks.model === "default" ? undefined : picks.model,
+      // For a daemon that has forgotten the session. Stale versions make it merge what is stored, not overwrite it.
+      fallback: dataKey && {
+        metadata: { ...raw, ...home },
+        metadataVersion: 0,
+        agentStateVersion: 0,
+        seq: restartSeq,
+        encryptionKey: dataKey.toString("base64"),
+        encryptionVariant: "dataKey",
+      },
+    })
+    .catch((error) => {
+      if (!hasCode(error, "outcome_unknown")) throw error;
+      return {};
+    });
+  const reason = asText(result.error);
+  if (reason && !reason.includes("timeout")) {
+    throw new Failure("action_failed", "The daemon could not resume the session. Start a new one instead.", { reason });
+  }
+
+  const attached = await until([session.changes], () => session.stateVersion > stateVersion, { ms: CONNECT_MS });
+  if (!attached || !(await session.hearWithin(CONNECT_MS))) {
+    throw new Failure(
+      "outcome_unknown",
+      "The resumed session has not connected yet. Check get_session before trying again.",
+    );
+  }
+  // The new process leaves the old one's details in the metadata.
+  const pid = computer.os === "win32" ? undefined : await new Shell(session, computer.os, "/").run(sh`echo $PPID`);
+  await session.update({
+    title,
+    picks: { ...picks, mode: change.picks?.mode ?? picks.mode },
+    notes: { ...notes, ...change.notes, restartSeq },
+    fields: {
+      ...home,
+      hostPid: Number(pid) || undefined,
+      lifecycleState: "running",
+      dangerouslySkipPermissions: false,
+    },
+  });
+  await outwaitDeafness(session);
+}

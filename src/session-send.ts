@@ -1,0 +1,168 @@
+import { cannot } from "./agents";
+import type { Policy } from "./config-file";
+import { Failure, hasCode } from "./errors";
+import { asText, type Json } from "./json";
+import { LIMITS } from "./limits";
+import { inBackground } from "./log";
+import { isLooser, levelOf } from "./modes";
+import type { Session } from "./session";
+import { planMessage, type Settings } from "./session-settings";
+import type { Turn } from "./session-turns";
+import { type Patience, until } from "./waiting";
+
+const SETTLE_MS = 500;
+const DEAF_AT_MOST_MS = 60_000;
+
+export interface Image {
+  name: string;
+  mimeType: string;
+  bytes: Uint8Array;
+}
+
+export interface Message extends Settings {
+  text: string;
+  /** The settings hold for this message only. */
+  once?: boolean;
+  images?: Image[];
+  /** Sending again with the same key stores nothing new. */
+  key?: string;
+  takeOver?: boolean;
+}
+
+export interface Sent {
+  seq: number;
+  tookOver?: true;
+}
+
+/** Throws whatever `send` would refuse the message for, short of the session being gone. */
+export function checkMessage(session: Session, message: Message, policy: Policy): ReturnType<typeof planMessage> {
+  const { agent, agentState, state, history } = session;
+  checkMessageSize(message.text);
+  const plan = planMessage(session, message, policy, message.once ?? false);
+  if (agentState.inTerminal && state.status === "active" && !message.takeOver) {
+    throw new Failure(
+      "session_in_terminal",
+      "The session is working in someone's terminal, and a message would kill that work. Wait for it, or pass takeOver.",
+    );
+  }
+  if (message.images?.length) {
+    if (!agent.takesImages) throw cannot(agent, "take images");
+    const previous = history.entries.findLast(({ kind }) => kind === "prompt")?.settings;
+    if (
+      agent.restartsOnChange &&
+      previous &&
+      restartKey(previous) !== restartKey({ ...previous, ...defined(plan.meta) })
+    ) {
+      throw new Failure(
+        "conflict",
+        "This agent drops the images of a message that changes its settings. Send text first.",
+      );
+    }
+  }
+  return plan;
+}
+
+export function checkMessageSize(text: string): void {
+  if (Buffer.byteLength(text) <= LIMITS.messageBytes) return;
+  throw new Failure("limit_exceeded", "A message can be 1 MB at most. Put long text in a file and name the file.");
+}
+
+/** Stores a message for a session that is there to read it, exactly once. */
+export function send(session: Session, message: Message, policy: Policy): Promise<Sent> {
+  return session.outbox.add(async () => {
+    await session.requireAlive();
+    await outwaitDeafness(session);
+    // The last words of the previous turn should not land after this message.
+    await until([session.changes], () => !session.state.settling, { ms: SETTLE_MS });
+    const { meta, change } = checkMessage(session, message, policy);
+    refuseLooserCompany(session, message);
+
+    const key = message.key ?? crypto.randomUUID();
+    const files = await Promise.all((message.images ?? []).map((image) => fileMessage(session, image)));
+    const tookOver = session.agentState.inTerminal || undefined;
+    const known = !session.mirror.stale && !session.state.unsure;
+    const queuedWhileBusy = known ? session.state.status !== "idle" : undefined;
+    const prompt = { role: "user", content: { type: "text", text: message.text }, meta: { ...meta, queuedWhileBusy } };
+    const drafts = [
+      ...files.map((body, index) => ({ localId: `${key}#${index}`, body })),
+      { localId: key, body: prompt },
+    ];
+    try {
+      const [stored] = await Promise.all([session.channel.post(drafts), session.update(change)]);
+      for (const row of stored) session.history.receive(row);
+      return { seq: stored.find(({ localId }) => localId === key)?.seq ?? 0, tookOver };
+    } catch (error) {
+      if (!hasCode(error, "server_unreachable", "conflict")) throw error;
+      const advice =
+        "The message may have been stored. Repeat the call with this idempotencyKey; it cannot be doubled.";
+      throw error.adding(advice, { idempotencyKey: key, mayHaveBeenStored: true });
+    }
+  });
+}
+
+export const turnCausedBy = (session: Session, seq: number): Turn | undefined =>
+  session.state.turns.findLast(({ prompts }) => prompts.some((prompt) => prompt.seq === seq));
+
+/** `sent` means that nothing is ahead of it, but the agent has not been seen to start. */
+export function deliveryOf(session: Session, seq: number): "picked_up" | "queued" | "sent" {
+  const { started, queued, status } = session.state;
+  if (started.some((prompt) => prompt.seq === seq) || turnCausedBy(session, seq)) return "picked_up";
+  const prompt = queued.find((prompt) => prompt.seq === seq);
+  return prompt?.queued || status === "waiting_permission" ? "queued" : "sent";
+}
+
+/** Waits until the message's turn has finished, or cannot without help. False means that time ran out. */
+export async function awaitTurn(session: Session, seq: number, patience: Patience): Promise<boolean> {
+  using _ = session.history.hold();
+  let anchored = false;
+  const anchoring = session.history.reachRestBefore(seq).finally(() => {
+    anchored = true;
+    session.changes.emit();
+  });
+  inBackground("reading history", anchoring);
+  const over = (): boolean => {
+    session.mirror.requireOpen();
+    if (session.deleted) throw new Failure("session_not_found", "The session was deleted while we waited for it.");
+    const needsHelp = session.state.status !== "active" && session.state.status !== "idle";
+    return anchored && (turnCausedBy(session, seq) !== undefined || (needsHelp && session.history.current));
+  };
+  return (await until([session.changes], over, patience)) ?? false;
+}
+
+/**
+ * A resumed process reads its whole history, a hundred messages to a request, and throws it away along with
+ * whatever is stored meanwhile. It gives no sign of having finished, so allow for each request generously.
+ */
+export async function outwaitDeafness(session: Session): Promise<void> {
+  const askedAt = performance.now();
+  if (askedAt - session.revivedAt > DEAF_AT_MOST_MS) return;
+  await session.channel.responds(DEAF_AT_MOST_MS / 10);
+  const requestMs = 3 * (performance.now() - askedAt) + 50;
+  const requests = Math.ceil((session.history.knownSeq + 1) / 100);
+  await Bun.sleep(Math.max(0, session.revivedAt + 400 + requests * requestMs - performance.now()));
+  session.revivedAt = -Infinity;
+}
+
+function refuseLooserCompany(session: Session, { mode }: Message): void {
+  const ahead = asText(session.state.queued.findLast(({ queued }) => queued)?.settings?.permissionMode);
+  if (!mode || !ahead || !session.agent.mergesModes || ahead === session.agent.modes.default?.sent) return;
+  if (mode !== "default" && mode !== "acceptEdits") return;
+  if (isLooser(levelOf(ahead), mode)) {
+    throw new Failure(
+      "conflict",
+      "This message would run in the looser mode of one that is queued. Wait for that to start.",
+    );
+  }
+}
+
+async function fileMessage(session: Session, { name, mimeType, bytes }: Image): Promise<Json> {
+  const ev = { t: "file", ref: await session.channel.upload(name, bytes), name, size: bytes.length, mimeType };
+  const data = { id: crypto.randomUUID(), time: Date.now(), role: "user", ev };
+  return { role: "session", content: { type: "session", data } };
+}
+
+const defined = (values: Json): Json => JSON.parse(JSON.stringify(values));
+
+function restartKey({ permissionMode, model, effort, allowedTools, disallowedTools }: Json): string {
+  return JSON.stringify([permissionMode === "plan", model, effort, allowedTools, disallowedTools]);
+}

@@ -1,0 +1,316 @@
+import type { Agent } from "./agents";
+import { Failure } from "./errors";
+import { asObject, type Json } from "./json";
+import { inBackground } from "./log";
+import type { HostRecord, Relay } from "./relay";
+import type { Channel, Versioned } from "./relay-channel";
+import { History } from "./session-history";
+import { changeMetadata, type Metadata, type MetadataChange, readMetadata } from "./session-metadata";
+import { type AgentState, readAgentState } from "./session-requests";
+import { SessionState, type State } from "./session-state";
+import { Changes, lazy, Queue, shared, until } from "./waiting";
+
+/** Heartbeats come every two seconds. */
+const BEAT_DUE_MS = 3_000;
+const SILENT_MS = 5_000;
+const PROBE_MS = 3_000;
+/** After the relay restarts, hosts take this long to come back. */
+const RETURN_MS = 8_000;
+/** An agent that has a message and is not even thinking stalls sooner. */
+const UNSTARTED_MS = 30_000;
+/** The stored time of the last heartbeat lags by up to 35 s. */
+const STORED_BEAT_LAG_MS = 45_000;
+/** The minute in which the relay hides a resumed session, plus that lag. */
+export const HIDDEN_RESUME_MS = 100_000;
+
+/** What a session needs of the account that mirrors it. */
+export interface Mirror {
+  relay: Relay;
+  /** Connected, and caught up since. */
+  live: boolean;
+  stale: boolean;
+  changes: Changes;
+  stallMs: number;
+  requireOpen(): void;
+}
+
+/** One session, kept up to date. */
+export class Session {
+  readonly id: string;
+  readonly channel: Channel;
+  readonly createdAt: number;
+  readonly history: History;
+  readonly changes = new Changes();
+  /** Keeps our own messages in the order in which they were sent. */
+  readonly outbox = new Queue();
+  deleted = false;
+  /** When it last came back from being stopped or offline. */
+  revivedAt = -Infinity;
+
+  private readonly heard = new Changes();
+  private readonly tracker = new SessionState();
+  private stored: Pick<HostRecord, "metadata" | "state" | "activeAt">;
+  private openMetadata: () => Metadata;
+  private openAgentState: () => AgentState;
+  private cached: State | undefined;
+  private timer: Timer | undefined;
+  private readonly noticedAt = performance.now();
+  /** When we last had first-hand word that it runs, and that it had ended. */
+  private heardAt = -Infinity;
+  private endedAt = -Infinity;
+  private wasStalled = false;
+  private doubt: Promise<unknown> | undefined;
+
+  constructor(
+    record: HostRecord,
+    readonly mirror: Mirror,
+  ) {
+    this.channel = record.channel;
+    this.id = record.channel.id;
+    this.createdAt = record.createdAt;
+    this.stored = { metadata: record.metadata, state: record.state, activeAt: record.activeAt };
+    this.openMetadata = this.opener(record.metadata, readMetadata);
+    this.openAgentState = this.opener(record.state, readAgentState);
+    this.history = new History(this.channel, record.seq, {
+      relayNow: () => mirror.relay.http.now(),
+      onPrompt: (prompt) => this.tracker.observePrompt(prompt, this.state),
+      onChange: () => this.changed(),
+    });
+    if (!record.active) this.tracker.life = "stopped";
+  }
+
+  get metadata(): Metadata {
+    return this.openMetadata();
+  }
+
+  get agent(): Agent {
+    return this.metadata.agent;
+  }
+
+  get agentState(): AgentState {
+    return this.openAgentState();
+  }
+
+  get stateVersion(): number {
+    return this.stored.state.version;
+  }
+
+  get life(): SessionState["life"] {
+    return this.tracker.life;
+  }
+
+  /** On the relay's clock. */
+  get lastActivityAt(): number {
+    const unread = this.life === "stopped" && !this.history.loaded;
+    return this.history.entries.at(-1)?.storedAt ?? (unread ? this.stored.activeAt : this.createdAt);
+  }
+
+  get quietMs(): number {
+    return Math.max(0, this.mirror.relay.http.now() - this.lastActivityAt);
+  }
+
+  /** It should be working, but has shown nothing for a long time. */
+  get stalled(): boolean {
+    const limitMs = this.tracker.thinking === false ? Math.min(UNSTARTED_MS, this.mirror.stallMs) : this.mirror.stallMs;
+    return this.mirror.live && this.state.status === "active" && this.quietMs > limitMs;
+  }
+
+  get state(): State {
+    const now = performance.now();
+    if (this.cached && now < this.cached.expiresAt) return this.cached;
+    const { replayedSeq = 0, restartSeq = 0 } = this.metadata.notes;
+    const { entries, floor } = this.history;
+    this.cached = this.tracker.at(now, {
+      entries: replayedSeq > floor ? entries.filter(({ seq }) => seq > replayedSeq) : entries,
+      agent: this.agent,
+      agentState: this.agentState,
+      restartSeq,
+      current: this.mirror.live && this.history.current,
+    });
+    clearTimeout(this.timer);
+    if (this.cached.expiresAt < Infinity)
+      this.timer = setTimeout(() => this.changed(), this.cached.expiresAt - now).unref();
+    return this.cached;
+  }
+
+  /** Resolves once `state` can be trusted. */
+  async ready(firstLoad?: number): Promise<this> {
+    await Promise.all([this.history.loaded || this.history.load(firstLoad), this.doubt]);
+    // A silent session has had its chance, and one that the relay hides will send no heartbeat.
+    const patience = { ms: this.noticedAt + BEAT_DUE_MS - performance.now() };
+    if (this.state.unsure && patience.ms > 0) await until([this.changes], () => !this.state.unsure, patience);
+    return this;
+  }
+
+  /** Fails at once for a session that is gone, where the relay would take 15 s to. */
+  async requireAlive(): Promise<void> {
+    await this.mirror.relay.socket.ready();
+    if (this.life === "alive" && performance.now() - this.heardAt > BEAT_DUE_MS) await this.probe();
+    const gone = this.goneFailure();
+    if (gone) throw gone;
+  }
+
+  /** Calls the session's process, and gives up as soon as it is found dead. */
+  async call(method: string, params?: Json): Promise<Json> {
+    await this.requireAlive();
+    const { promise: died, reject } = Promise.withResolvers<never>();
+    const stopListening = this.changes.listen(() => this.life === "offline" && reject(this.goneFailure()));
+    return Promise.race([this.channel.call(method, params), died]).finally(stopListening);
+  }
+
+  async update(change: MetadataChange): Promise<void> {
+    if (Bun.deepEquals(changeMetadata(this.metadata.raw, change), this.metadata.raw)) return;
+    this.onUpdate({
+      metadata: await this.channel.writeMetadata(this.stored.metadata, (raw) => changeMetadata(raw, change)),
+    });
+  }
+
+  /** How a request was answered, by the agent's own record. */
+  answerTo(requestId: string): Json {
+    return asObject(asObject(asObject(this.channel.vault.open(this.stored.state.value)).completedRequests)[requestId]);
+  }
+
+  /** Finds out whether the process is there. Only silence on a link that works counts against it. */
+  readonly probe = shared(async (): Promise<void> => {
+    const { socket } = this.mirror.relay;
+    await socket.ready();
+    const { connections } = socket;
+    const startedAt = performance.now();
+    const ms = Math.max(PROBE_MS, connections > 1 ? socket.connectedAt + RETURN_MS - startedAt : 0);
+    if (await this.hearWithin(ms)) return;
+    const linkHeld = (await socket.works()) && socket.connections === connections;
+    if (linkHeld && this.heardAt < startedAt && this.life === "alive") {
+      this.tracker.life = "offline";
+      this.changed();
+    }
+  });
+
+  /** Asks the process for a sign of life, which may also be a heartbeat. */
+  async hearWithin(ms: number): Promise<boolean> {
+    const startedAt = performance.now();
+    void this.channel.responds(ms).then((responded) => responded && this.endedAt < startedAt && this.onResponse());
+    await until([this.heard, this.changes], () => Math.max(this.heardAt, this.endedAt) >= startedAt, { ms });
+    return this.heardAt >= startedAt;
+  }
+
+  /** Takes in the relay's record, which was asked for at `askedAt` and may be older than what we have heard since. */
+  onRecord(record: HostRecord, askedAt: number): void {
+    this.stored.activeAt = record.activeAt;
+    this.history.knownSeq = Math.max(this.history.knownSeq, record.seq);
+    this.onUpdate(record);
+    if (Math.max(this.heardAt, this.endedAt) > askedAt) return;
+
+    const ageMs = this.mirror.relay.http.now() - Math.max(record.activeAt, record.updatedAt);
+    if (record.active) {
+      if (this.life === "stopped") this.tracker.life = "alive";
+      if (ageMs > STORED_BEAT_LAG_MS && this.life === "alive" && this.heardAt === -Infinity) this.resolveDoubt();
+    } else if (this.metadata.running && record.updatedAt > record.activeAt && ageMs < HIDDEN_RESUME_MS) {
+      this.resolveDoubt(() => this.heardAt < askedAt && this.mirror.relay.socket.connected && this.onEnd());
+    } else {
+      this.onEnd();
+    }
+  }
+
+  onUpdate({ metadata, state }: { metadata?: Versioned; state?: Versioned }): void {
+    const newMetadata = metadata && metadata.version > this.stored.metadata.version;
+    const newState = state && state.version > this.stored.state.version;
+    if (newMetadata) {
+      this.stored.metadata = metadata;
+      this.openMetadata = this.opener(metadata, readMetadata);
+    }
+    if (newState) {
+      this.stored.state = state;
+      this.openAgentState = this.opener(state, readAgentState);
+    }
+    // A resumed process writes its state long before the relay lets its heartbeats through.
+    if ((newState || newMetadata) && this.life !== "alive" && this.metadata.running)
+      inBackground("probing", this.probe());
+    this.changed();
+  }
+
+  onBeat(thinking: boolean, hostTime: number): void {
+    const now = performance.now();
+    // A heartbeat can cross the news of its session's end.
+    if (now - this.endedAt < BEAT_DUE_MS / 3) return;
+    const isNews = thinking !== this.tracker.thinking || this.life !== "alive";
+    this.markHeard(now);
+    this.tracker.beat(thinking, hostTime, now);
+    if (isNews || (!thinking && this.cached?.status !== "idle")) this.changed();
+  }
+
+  onQueueEmpty(): void {
+    this.tracker.queueEmptied(performance.now());
+    this.changed();
+  }
+
+  onEnd(): void {
+    if (this.life !== "stopped") this.endedAt = performance.now();
+    this.tracker.stopped(this.history.knownSeq);
+    this.changed();
+  }
+
+  onDeleted(): void {
+    this.deleted = true;
+    this.onEnd();
+  }
+
+  onLinkChange(): void {
+    if (!this.mirror.relay.socket.connected) this.tracker.lostTrack();
+    this.changed();
+  }
+
+  onInterrupt(): void {
+    this.tracker.interrupted(this.history.knownSeq);
+  }
+
+  /** The relay says nothing when a session's socket closes, so silence is the only sign of a crash. */
+  checkPulse(): void {
+    const since = Math.max(this.heardAt, this.noticedAt, this.mirror.relay.socket.connectedAt);
+    if (this.life === "alive" && performance.now() - since > SILENT_MS) inBackground("probing", this.probe());
+    if (!this.history.held || this.stalled === this.wasStalled) return;
+    this.wasStalled = this.stalled;
+    this.changed();
+  }
+
+  private goneFailure(): Failure | undefined {
+    const details = { sessionId: this.id };
+    if (this.deleted) return new Failure("session_not_found", "The session has been deleted.", details);
+    if (this.life === "stopped") {
+      return new Failure(
+        "session_stopped",
+        "The session has stopped. Resume it (session.resume) or start another.",
+        details,
+      );
+    }
+    if (this.life === "alive") return undefined;
+    const advice =
+      "The session has gone silent: its computer is asleep or its process died. Wait, or resume it (session.resume).";
+    return new Failure("session_offline", advice, details);
+  }
+
+  private onResponse(): void {
+    this.markHeard(performance.now());
+    this.tracker.responded(this.heardAt);
+    this.changed();
+  }
+
+  private markHeard(now: number): void {
+    if (this.life !== "alive") this.revivedAt = now;
+    this.heardAt = now;
+    this.heard.emit();
+  }
+
+  private resolveDoubt(then?: () => void): void {
+    this.doubt = this.probe().then(then, () => {});
+  }
+
+  private opener<T>({ value }: Versioned, read: (decrypted: unknown) => T): () => T {
+    return lazy(() => read(this.channel.vault.open(value)));
+  }
+
+  private changed(): void {
+    this.cached = undefined;
+    this.changes.emit();
+    this.mirror.changes.emit();
+  }
+}

@@ -49,6 +49,8 @@ export interface Agent {
   grantFor?(tool: string, input: Json): string | undefined;
   takesImages?: boolean;
   models?: string[];
+  /** Clearing the model leaves a conversation on its last one, so going back means naming the usual one. */
+  usualModel?(cliVersion: string): string;
   efforts?: string[];
   /** Its connected service, and how the login that Happy stores for that becomes a launch token. */
   service?: { vendor: string; tokenFrom(oauth: Json): string | undefined };
@@ -96,6 +98,7 @@ const claude: Agent = {
   },
   takesImages: true,
   models: ["opus", "sonnet", "haiku", "fable"],
+  usualModel: () => "default",
   efforts: ["low", "medium", "high", "xhigh", "max"],
   service: { vendor: "anthropic", tokenFrom: (oauth) => asText(oauth.token) },
   teamsVariable: "CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS",
@@ -127,6 +130,7 @@ const codex: Agent = {
   launchMode: "default",
   takesImages: true,
   models: ["gpt-5.6-sol", "gpt-5.5"],
+  usualModel: (cliVersion) => (Bun.semver.satisfies(cliVersion, ">=1.2.5") ? "gpt-5.6-sol" : "gpt-5.5"),
   efforts: ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"],
   service: { vendor: "openai", tokenFrom: (tokens) => JSON.stringify({ tokens, last_refresh: new Date() }) },
   conversations: {

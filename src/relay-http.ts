@@ -8,6 +8,7 @@ export const CLIENT_LABEL = `${PRODUCT.name}/${PRODUCT.version}`;
 
 const RETRY_FOR_MS = 10_000;
 const FIRST_BYTE_MS = 3_000;
+const CLOCK_JUMP_MS = 5_000;
 const TRANSFER_MS = 120_000;
 /** A slow uplink needs this long for each byte before the relay can begin to answer. */
 const UPLOAD_MS_PER_BYTE = 0.02;
@@ -26,7 +27,7 @@ interface Login {
 /** Requests to the relay. Every route that we use is safe to repeat, so each is retried for a bounded time. */
 export class RelayHttp {
   private token: string | undefined;
-  private clockOffset = Date.now() - performance.now();
+  private clockOffset: number | undefined;
   private readonly networkChanged = new Changes();
 
   constructor(
@@ -38,7 +39,7 @@ export class RelayHttp {
 
   /** The relay's clock, up to a second behind. Ours may be minutes off. */
   now(): number {
-    return performance.now() + this.clockOffset;
+    return this.clockOffset === undefined ? Date.now() : performance.now() + this.clockOffset;
   }
 
   async bearer(): Promise<string> {
@@ -108,6 +109,13 @@ export class RelayHttp {
     return token;
   });
 
+  /** A Date header is rounded down, so the highest reading is the best, unless the clock itself has been set back. */
+  private readClock(date: number): void {
+    const offset = date - performance.now();
+    const known = this.clockOffset ?? -Infinity;
+    if (offset > known || offset < known - CLOCK_JUMP_MS) this.clockOffset = offset;
+  }
+
   private async persist<T>(work: (attempt: number) => Promise<T>): Promise<T> {
     const deadline = performance.now() + RETRY_FOR_MS;
     for (let attempt = 0; ; attempt++) {
@@ -154,8 +162,7 @@ export class RelayHttp {
       log("debug", `${method} ${path} ${answer.status}`);
       if (isPassing(answer.status)) throw new Error(`HTTP ${answer.status}`);
       if (typeof answer.body !== "object") throw new Error(`HTTP ${answer.status} with a page that is not the relay's`);
-      const date = Date.parse(response.headers.get("date") ?? "");
-      if (date) this.clockOffset = date - performance.now();
+      this.readClock(Date.parse(response.headers.get("date") ?? ""));
       return answer;
     } finally {
       clearTimeout(timer);

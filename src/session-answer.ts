@@ -99,7 +99,10 @@ export async function deny(
   const before = session.state.turns.at(-1)?.last.seq;
   await answer(session, request, { approved: false, decision: abort ? "abort" : "denied", reason });
   if (abort || session.agent.stopsOnDenial) {
-    const ended = (): boolean => session.state.turns.at(-1)?.last.seq !== before || session.state.status !== "active";
+    const ended = (): boolean => {
+      const { status, turns, started, queued } = session.state;
+      return status !== "active" || (turns.at(-1)?.last.seq !== before && started.length + queued.length > 0);
+    };
     await until([session.changes], ended, { ms: CONFIRM_MS });
   }
   try {

@@ -12,6 +12,8 @@ export interface Notes {
   replayedSeq?: number;
   /** Carried on every message, since an abort clears it. */
   disallowedTools?: string[];
+  /** We have named a model for it at some time. */
+  modelChosen?: true;
   worktree?: { branch: string; base: string };
   tmux?: string;
   /** For each computer that it has left: its folder there, and the git tree of the files that stayed behind. */
@@ -86,6 +88,7 @@ export interface MetadataChange {
 export function changeMetadata(raw: Json, { title, picks, notes, fields }: MetadataChange): Json {
   const defined = (values: object): Json =>
     Object.fromEntries(Object.entries(values).filter(([, v]) => v !== undefined));
+  const allNotes = { ...asObject(raw[NOTES_FIELD]), ...defined(notes ?? {}) };
   return {
     ...raw,
     ...fields,
@@ -94,7 +97,7 @@ export function changeMetadata(raw: Json, { title, picks, notes, fields }: Metad
       permissionMode: picks?.mode,
       modelMode: picks?.model,
       effortLevel: picks?.effort,
-      [NOTES_FIELD]: notes && { ...asObject(raw[NOTES_FIELD]), ...defined(notes) },
+      [NOTES_FIELD]: Object.keys(allNotes).length > 0 ? allNotes : undefined,
     }),
   };
 }

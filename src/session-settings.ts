@@ -38,7 +38,8 @@ export function rememberSettings(session: Session, settings: Settings, policy: P
   const spelling = mode && chooseMode(session, policy, mode);
   // Once a mode has forbidden tools, every later message has to say which are forbidden, even if none.
   const ownList = disallowedTools ?? metadata.notes.disallowedTools ?? (spelling?.forbiddenTools && []);
-  return { picks: { mode: spelling?.pick, model, effort }, notes: ownList && { disallowedTools: ownList } };
+  const modelChosen = (model !== undefined && model !== "default") || undefined;
+  return { picks: { mode: spelling?.pick, model, effort }, notes: { disallowedTools: ownList, modelChosen } };
 }
 
 /** The `meta` of a message, and the change to the session's metadata that goes with it. */
@@ -59,12 +60,13 @@ export function planMessage(
   const spelling = pick === undefined || pick === "auto" ? undefined : agent.modes[levelOf(pick)];
   const ownList = change.notes?.disallowedTools ?? metadata.notes.disallowedTools;
   const forbidden = [...(ownList ?? []), ...(spelling?.forbiddenTools ?? [])];
-  const unlessDefault = (name: string | undefined): string | null | undefined => (name === "default" ? null : name);
+  const [model, effort] = [asked.model ?? metadata.picks.model, asked.effort ?? metadata.picks.effort];
+  const usualModel = metadata.notes.modelChosen && agent.usualModel?.(String(metadata.raw.version));
   const dropsGrants = mode && agent.grantFor && isLooser("default", mode);
   const meta = {
     permissionMode: spelling?.sent ?? pick,
-    model: agent.models && unlessDefault(asked.model ?? metadata.picks.model),
-    effort: agent.efforts && unlessDefault(asked.effort ?? metadata.picks.effort),
+    model: agent.models && (model === "default" ? (usualModel ?? null) : model),
+    effort: agent.efforts && (effort === "default" ? null : effort),
     allowedTools: asked.allowedTools ?? (dropsGrants ? null : undefined),
     disallowedTools: forbidden.length > 0 ? forbidden : ownList && null,
   };

@@ -51,6 +51,8 @@ export class TurnReader {
   running: Turn | undefined;
   /** Prompts that no turn has taken yet. */
   readonly waiting: Entry[] = [];
+  /** How many of them an echo has shown to run as one. */
+  private echoedCount = 0;
   /** The relay caps heartbeat times at its own clock, but not the times inside messages. */
   private readonly clockAheadMs: number;
 
@@ -141,10 +143,28 @@ export class TurnReader {
 
   /** While the agent works for the relay, typed text is only an echo. */
   private readTyped(entry: Entry): void {
-    if (entry.subagent || this.running?.prompts.length || this.waiting.length > 0) return;
+    if (entry.subagent) return;
+    this.learnFromEcho(entry);
+    if (this.running?.prompts.length || this.waiting.length > 0) return;
     if (isEcho(entry, this.turns.at(-1)?.prompts ?? [])) return;
     this.rest();
     this.begin(entry);
+  }
+
+  /** An echo spells out which prompts ran together, before or after their turn's first output. */
+  private learnFromEcho({ text }: Entry): void {
+    const taken = (this.running ?? this.turns.at(-1))?.prompts ?? [];
+    const waitingNeededAfter = (prompts: Entry[]): number => {
+      let joined = prompts.map((prompt) => `\n${prompt.text}`).join("");
+      for (const [index, prompt] of this.waiting.entries()) {
+        joined += `\n${prompt.text}`;
+        if (joined.length > text.length) return joined === `\n${text}` ? index + 1 : 0;
+      }
+      return 0;
+    };
+    const more = taken.length > 0 ? waitingNeededAfter(taken) : 0;
+    taken.push(...this.waiting.splice(0, more));
+    if (more === 0) this.echoedCount = waitingNeededAfter([]);
   }
 
   private readTurnStart(entry: Entry): void {
@@ -221,7 +241,8 @@ export class TurnReader {
     const freeAt = previous ? (previous.end ?? previous.last).storedAt : 0;
     const ranWith = (prompt: Entry): boolean =>
       freeAt - prompt.storedAt > DELIVERY_MS && Bun.deepEquals(prompt.settings, this.waiting[0]?.settings);
-    const left = this.waiting.findIndex((prompt, index) => index > 0 && !ranWith(prompt));
+    const left = this.waiting.findIndex((prompt, index) => index >= Math.max(1, this.echoedCount) && !ranWith(prompt));
+    this.echoedCount = 0;
     if (previous) previous.sealed = true;
     this.running = { prompts: this.waiting.splice(0, left < 0 ? this.waiting.length : left), first, last: first };
     return this.running;

@@ -138,7 +138,8 @@ export class Session {
     await Promise.all([this.history.loaded || this.history.load(firstLoad), this.doubt]);
     // A silent session has had its chance, and one that the relay hides will send no heartbeat.
     const patience = { ms: this.noticedAt + BEAT_DUE_MS - performance.now() };
-    if (this.state.unsure && patience.ms > 0) await until([this.changes], () => !this.state.unsure, patience);
+    const isClear = (): boolean => !this.state.unsure && !this.state.settling;
+    if (patience.ms > 0 && !isClear()) await until([this.changes], isClear, patience);
     return this;
   }
 

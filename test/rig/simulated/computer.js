@@ -1,5 +1,6 @@
 // A daemon that exists only on the wire, for tests that need many sessions, odd ones or exact timing.
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Host } from "./host.js";
 import { SimulatedSession } from "./session.js";
 
@@ -71,6 +72,15 @@ export class SimulatedComputer extends Host {
     this.emitIfConnected("machine-alive", { machineId: this.id, time: Date.now() });
   }
 
+  /** Answers whether a process is gone, after giving it a moment to end. */
+  async outputOf(script) {
+    const pid = /\/proc\/'(\d+)'\/cmdline/.exec(script)?.[1];
+    if (!pid) return;
+    const runs = () => this.sessions.some((session) => session.pid === Number(pid) && session.isLive);
+    for (let tries = 0; runs() && tries < 200; tries++) await sleep(20);
+    return runs() ? "" : "gone\n";
+  }
+
   async session(options = {}) {
     const session = new SimulatedSession(this, this.#gates, options);
     this.sessions.push(session);
@@ -99,8 +109,9 @@ export class SimulatedComputer extends Host {
   async #spawn(params) {
     const answer = await this.onSpawn?.(params);
     if (answer?.type || answer?.error) return answer;
-    const { directory: path, agent: flavor, permissionMode } = params;
-    return { type: "success", sessionId: (await this.session({ path, flavor, permissionMode })).id };
+    const { directory: path, agent: flavor, permissionMode, parentSessionId, forkedFromMessageId, isSideChat } = params;
+    const metadata = flavor === "gemini" ? {} : { parentSessionId, forkedFromMessageId, isSideChat };
+    return { type: "success", sessionId: (await this.session({ path, flavor, permissionMode, metadata })).id };
   }
 
   #sessionById(id) {

@@ -15,6 +15,8 @@ export class Host {
   constructor(account, encryption) {
     this.account = account;
     this.cipher = account.keys.newCipher(encryption);
+    this.handle("readFile", () => ({ success: false, error: "EISDIR: illegal operation on a directory, read" }));
+    this.handle("bash", ({ command }) => this.runScript(command));
   }
 
   get isLive() {
@@ -25,6 +27,13 @@ export class Host {
   handle(method, handler) {
     this.#methods.set(method, handler);
     if (this.socket?.connected) this.#register(method);
+  }
+
+  /** Nothing is executed. A host knows a few scripts by sight, and the product reads the exit code from stderr. */
+  async runScript(script) {
+    const stdout = await this.outputOf(script);
+    const stderr = stdout === undefined ? "A simulated host has no shell 127\n" : " 0\n";
+    return { success: true, stdout: stdout ?? "", stderr, exitCode: 0 };
   }
 
   /** Goes silent, without a word to the relay. */

@@ -8,6 +8,9 @@ import { Host } from "./host.js";
 const HEARTBEAT_MS = 2_000;
 const PUSH_TITLES = { done: "It's ready!", permission: "Permission request", question: "Clarification needed" };
 
+// Above any real process id, so that none can be mistaken for a process on this machine.
+let lastPid = 2 ** 23;
+
 export class SimulatedSession extends Host {
   /** The text of each user message that the agent has taken from its queue. */
   prompts = [];
@@ -23,6 +26,7 @@ export class SimulatedSession extends Host {
   startDelayMs;
   /** How far the agent's messages trail its heartbeats. */
   uploadDelayMs;
+  pid = ++lastPid;
   thinking = false;
   agentState = null;
   agentStateVersion = 0;
@@ -44,7 +48,7 @@ export class SimulatedSession extends Host {
       uploadDelayMs = 10,
     } = options;
     Object.assign(this, { flavor, path, onPrompt, startDelayMs, uploadDelayMs });
-    this.metadata = initialMetadata(computer, { ...options, flavor, path });
+    this.metadata = initialMetadata(computer, { ...options, flavor, path, pid: this.pid });
     this.#computer = computer;
     this.#newAgent = () => new Agent(this, gates, options.permissionMode);
 
@@ -74,6 +78,7 @@ export class SimulatedSession extends Host {
   /** Comes back as a new process, which never runs what was sent while the session was down. */
   async resume() {
     if (this.isLive) return;
+    this.pid = ++lastPid;
     this.#lastSeq = (await this.account.messagesAfter(this.id, this.#lastSeq)).at(-1)?.seq ?? this.#lastSeq;
     await this.#attach();
     await this.setMetadata(({ archivedBy, archiveReason, ...rest }) => ({ ...rest, ...lifecycle("running") }));
@@ -92,6 +97,10 @@ export class SimulatedSession extends Host {
   crash() {
     this.#agent?.stop();
     super.crash();
+  }
+
+  outputOf(script) {
+    if (script.includes("echo $PPID")) return `${this.pid}\n`;
   }
 
   beat() {
@@ -184,7 +193,7 @@ function lifecycle(lifecycleState) {
   return { lifecycleState, lifecycleStateSince: Date.now(), ...why };
 }
 
-function initialMetadata(computer, { flavor, path, title, permissionMode, live = true, metadata }) {
+function initialMetadata(computer, { flavor, path, pid, title, permissionMode, live = true, metadata }) {
   const { host, platform, happyCliVersion, homeDir, happyHomeDir, happyLibDir } = computer.metadata;
   return {
     path,
@@ -196,6 +205,7 @@ function initialMetadata(computer, { flavor, path, title, permissionMode, live =
     os: platform,
     version: happyCliVersion,
     machineId: computer.id,
+    hostPid: pid,
     startedBy: "daemon",
     startedFromDaemon: true,
     sandbox: null,

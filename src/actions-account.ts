@@ -95,6 +95,8 @@ export const listRecentPaths = action({
   description: "Lists the folders in which sessions were started lately, newest first.",
   keywords: "projects directories paths",
   effect: "read",
+  lists: ["happier"],
+  does: { "session.list": true },
   input: { machineId: field.optionalName, limit: field.limit(20, 50) },
   example: {},
   async run({ machineId, limit }, context) {
@@ -124,6 +126,7 @@ export const listAgents = action({
   description: "Lists the agents that can be started, the computers that have each, and the modes that it honours.",
   keywords: "backends providers engines claude codex gemini",
   effect: "read",
+  lists: ["happier"],
   input: { includeDisabled: field.flag.describe("Also those that no computer has"), limit: field.limit(200, 200) },
   example: {},
   async run({ includeDisabled, limit }, context) {
@@ -140,11 +143,30 @@ export const listAgents = action({
   },
 });
 
+export const listReviewEngines = action({
+  id: "review.engines.list",
+  title: "List review engines",
+  description: "Lists the agents that can review a session's changes: those on its computer that can be read-only.",
+  effect: "read",
+  input: { sessionId: field.optionalSessionId, includeDisabled: field.flag.describe("Also those that cannot") },
+  example: { sessionId: "fix-login" },
+  async run({ sessionId, includeDisabled }, context) {
+    const session = await context.session(sessionId);
+    const installed = (await context.scope()).computerOf(session)?.agents ?? [];
+    const engines = STARTABLE_AGENTS.map((engineId) => ({
+      engineId,
+      enabled: installed.includes(engineId) && "read-only" in agentNamed(engineId).modes,
+    }));
+    return { sessionId: session.id, engines: engines.filter(({ enabled }) => enabled || includeDisabled) };
+  },
+});
+
 export const listModels = action({
   id: "agents.models.list",
   title: "List models",
   description: "Lists an agent's usual models and those that running sessions use or offer. Other names work too.",
   effect: "read",
+  lists: ["happier"],
   input: {
     agentId: field.optionalName,
     backendTargetKey: field.agentKey.optional(),

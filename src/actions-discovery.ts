@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { type Action, action, type Context } from "./actions";
-import { listAgents, listComputers, listModels, listRecentPaths } from "./actions-account";
+import { listAgents, listComputers, listModels, listRecentPaths, listReviewEngines } from "./actions-account";
 import { listRollbackPoints } from "./actions-continue";
 import * as field from "./actions-fields";
 import { getStatus, listSessions } from "./actions-read";
@@ -85,43 +85,45 @@ async function agentOf(context: Context, sessionId: string | undefined): Promise
   return meant && (await context.session(meant)).agent.id;
 }
 
-const agentSource: Source = {
-  fields: ["agent", "agentId", "backendId", "backendTarget", "backendTargetKey", "backendTargetKeys", "engineIds"],
-  options: async ({ run }) => plain((await run(listAgents, {})).agents.map(({ agentId }) => agentId)),
-};
-
 /** Each asks the action that lists such things, so that scope and policy hold here too. */
 const SOURCES: Record<string, Source> = {
   sessions: {
     fields: ["sessionId", "sessionIds"],
-    options: async ({ run }) =>
-      (await run(listSessions, { limit: 200 })).sessions.map((s) => ({
+    options: async ({ lookUp }) =>
+      (await lookUp(listSessions, { limit: 200 })).sessions.map((s) => ({
         value: s.sessionId,
         label: s.title ?? s.projectPath,
       })),
   },
   computers: {
     fields: ["computer", "machineId", "targetMachineId", "host"],
-    options: async ({ run }) =>
-      (await run(listComputers, {})).computers.map((c) => ({
+    options: async ({ lookUp }) =>
+      (await lookUp(listComputers, {})).computers.map((c) => ({
         value: c.computerId,
         label: c.displayName ?? c.hostname,
       })),
   },
   paths: {
     fields: ["projectPath"],
-    options: async ({ run }) =>
-      (await run(listRecentPaths, { limit: 50 })).paths.map((path) => ({
+    options: async ({ lookUp }) =>
+      (await lookUp(listRecentPaths, { limit: 50 })).paths.map((path) => ({
         value: path.projectPath,
         label: path.computer,
       })),
   },
-  "execution.backends.enabled": agentSource,
-  "review.engines.available": agentSource,
+  "execution.backends.enabled": {
+    fields: ["agent", "agentId", "backendId", "backendTarget", "backendTargetKey", "backendTargetKeys"],
+    options: async ({ lookUp }) => plain((await lookUp(listAgents, {})).agents.map(({ agentId }) => agentId)),
+  },
+  "review.engines.available": {
+    fields: ["engineIds"],
+    options: async ({ lookUp }, sessionId) =>
+      plain((await lookUp(listReviewEngines, { sessionId })).engines.map(({ engineId }) => engineId)),
+  },
   models: {
     fields: ["model", "modelId", "modelOverride"],
     options: async (context, id) =>
-      plain((await context.run(listModels, { agentId: await agentOf(context, id) })).models),
+      plain((await context.lookUp(listModels, { agentId: await agentOf(context, id) })).models),
   },
   efforts: {
     fields: ["effort"],
@@ -136,29 +138,32 @@ const SOURCES: Record<string, Source> = {
   },
   requests: {
     fields: ["requestId"],
-    options: async ({ run }, sessionId) =>
-      (await run(getStatus, { sessionId })).pendingPermissions?.map(({ requestId, tool }) => ({
+    options: async ({ lookUp }, sessionId) =>
+      (await lookUp(getStatus, { sessionId })).pendingPermissions?.map(({ requestId, tool }) => ({
         value: requestId,
         label: tool,
       })) ?? [],
   },
   checkpoints: {
     fields: ["checkpointId"],
-    options: async ({ run }, sessionId) =>
-      (await run(listCheckpoints, { sessionId })).checkpoints.map((c) => ({ value: c.checkpointId, label: c.label })),
+    options: async ({ lookUp }, sessionId) =>
+      (await lookUp(listCheckpoints, { sessionId })).checkpoints.map((c) => ({
+        value: c.checkpointId,
+        label: c.label,
+      })),
   },
   prompts: {
     fields: ["pointId"],
-    options: async ({ run }, sessionId) =>
-      (await run(listRollbackPoints, { sessionId })).points.map(({ pointId, text }) => ({
+    options: async ({ lookUp }, sessionId) =>
+      (await lookUp(listRollbackPoints, { sessionId })).points.map(({ pointId, text }) => ({
         value: pointId,
         label: text,
       })),
   },
   runs: {
     fields: ["runId"],
-    options: async ({ run }, sessionId) =>
-      (await run(listRuns, { sessionId })).runs.map(({ runId, title }) => ({ value: runId, label: title })),
+    options: async ({ lookUp }, sessionId) =>
+      (await lookUp(listRuns, { sessionId })).runs.map(({ runId, title }) => ({ value: runId, label: title })),
   },
 };
 

@@ -90,6 +90,8 @@ export interface Context {
   show(picture: Picture): void;
   /** Runs another action, by the same road as any call. */
   run<Result extends object>(action: Action<Result>, input: unknown): Promise<Result>;
+  /** The same, where an approval would be of no use in place of the result: an action that needs one is refused. */
+  lookUp: Context["run"];
   /** The actions that this caller may use. */
   available(): Action[];
   /** By id or tool name, whether or not this caller may use it. */

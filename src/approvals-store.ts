@@ -1,12 +1,15 @@
+import type { Account } from "./account";
 import type { ScopeRules } from "./config";
 import type { Policy, Surface } from "./config-file";
 import { Failure } from "./errors";
 import { asObject, type Json, parseJson } from "./json";
 import type { Relay } from "./relay";
 import { type Artifact, Artifacts, Claims } from "./relay-storage";
+import { type Patience, until } from "./waiting";
 
 const KIND = "approval_request.v1";
 const WRITE_ATTEMPTS = 5;
+const STAGES = { open: 0, approved: 1, executed: 2, failed: 2, rejected: 2 };
 
 export type Decision = "approve" | "reject";
 
@@ -31,10 +34,12 @@ export interface Approval {
 
 /** Approvals as encrypted artifacts on the relay. */
 export class ApprovalStore {
+  readonly relay: Relay;
   private readonly artifacts: Artifacts;
 
-  constructor(readonly relay: Relay) {
-    this.artifacts = new Artifacts(relay);
+  constructor(readonly account: Account) {
+    this.relay = account.relay;
+    this.artifacts = new Artifacts(this.relay);
   }
 
   create(approval: Approval): Promise<string> {
@@ -51,9 +56,11 @@ export class ApprovalStore {
     return ours.map(({ id, header }) => ({ id, approval: { ...header, status: header.approvalStatus } as Summary }));
   }
 
-  async update(id: string, change: Partial<Approval>): Promise<Approval> {
+  /** An approval only moves forward, so a late writer leaves one that has a later status alone. */
+  async advance(id: string, change: Pick<Approval, "status" | "decision" | "execution">): Promise<Approval> {
     for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
       const { artifact, approval } = await this.open(id);
+      if (STAGES[approval.status] >= STAGES[change.status]) return approval;
       const changed = { ...approval, ...change };
       if (await artifact.rewrite(headerOf(changed), JSON.stringify(changed))) return changed;
     }
@@ -68,6 +75,43 @@ export class ApprovalStore {
 
   statusOf({ status, expiresAtMs }: Summary): Approval["status"] | "expired" {
     return status === "open" && this.relay.http.now() >= expiresAtMs ? "expired" : status;
+  }
+
+  /** Calls the listener with the id of each artifact that changes, and without one after a reconnect. */
+  listen(listener: (id?: string) => void): () => void {
+    const { updates, socket } = this.relay;
+    const stops = [
+      updates.listen(({ type, id }) => type === "artifact" && listener(id)),
+      socket.connectionChanged.listen(() => socket.connected && listener()),
+    ];
+    return () => {
+      for (const stop of stops) stop();
+    };
+  }
+
+  /** Waits until the approval is rejected, has run or expires, and returns it as it then is. */
+  async awaitOutcome(id: string, { ms, signal }: Patience): Promise<Approval> {
+    const deadline = performance.now() + ms;
+    let changed = false;
+    const stopListening = this.listen((changedId = id) => {
+      changed ||= changedId === id;
+    });
+    const hasChanged = (): boolean => {
+      this.account.requireOpen();
+      return changed;
+    };
+    try {
+      for (; ; changed = false) {
+        const approval = await this.read(id);
+        const status = this.statusOf(approval);
+        const leftMs = deadline - performance.now();
+        if (leftMs <= 0 || (status !== "open" && status !== "approved")) return approval;
+        const expiresInMs = status === "open" ? approval.expiresAtMs - this.relay.http.now() : leftMs;
+        await until([this, this.account.changes], hasChanged, { ms: Math.min(leftMs, expiresInMs), signal });
+      }
+    } finally {
+      stopListening();
+    }
   }
 
   private async open(id: string): Promise<{ artifact: Artifact; approval: Approval }> {

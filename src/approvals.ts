@@ -2,19 +2,17 @@ import type { Action, ApprovalDesk, Context } from "./actions";
 import { Inbox } from "./approvals-inbox";
 import { type Approval, ApprovalStore, type Decision, type Summary } from "./approvals-store";
 import { audit } from "./audit";
-import { actionWithId } from "./catalog";
 import type { Config, ScopeRules } from "./config";
 import type { Policy, Surface } from "./config-file";
 import { readInput } from "./dispatch-input";
 import { Failure } from "./errors";
 import { isoTime, type Json } from "./json";
 import { inBackground } from "./log";
-import { checkCall } from "./policy";
-import type { Relay } from "./relay";
+import { canBeApproved, checkCall } from "./policy";
 import { covers } from "./scope-places";
 import { isSelf } from "./session-self";
 import { printable } from "./text";
-import { type Patience, until } from "./waiting";
+import type { Patience } from "./waiting";
 
 /** All of an approval's arguments have to fit on a screen, and into the inbox's state. */
 const MAX_ARGUMENT_BYTES = 50_000;
@@ -29,7 +27,7 @@ export interface Authority {
   surface(): Surface;
 }
 
-type Execute = (action: Action, input: Json, authority: Authority, approvalId: string) => Promise<object>;
+type Execute = (actionId: string, input: Json, authority: Authority, approvalId: string) => Promise<object>;
 
 /** Holds a call back until someone approves it, then runs it at most once. */
 export class Approvals implements ApprovalDesk {
@@ -41,7 +39,7 @@ export class Approvals implements ApprovalDesk {
   ) {}
 
   async request(action: Action, input: unknown, context: Context, summary?: string): Promise<Json> {
-    if (action.id.startsWith("approval.") || action.forwards) {
+    if (!canBeApproved(action)) {
       throw new Failure("invalid_arguments", `${action.id} cannot be the subject of an approval.`);
     }
     const { given, parsed } = readInput(action, input);
@@ -84,7 +82,7 @@ export class Approvals implements ApprovalDesk {
       scope: scope.rules,
       policy: context.policy,
     };
-    const store = new ApprovalStore(relay);
+    const store = new ApprovalStore(scope.account);
     const artifactId = await store.create(approval);
     if (context.caller.surface === "mcp") this.offerOnPhone(store, artifactId, approval);
     return (
@@ -93,14 +91,14 @@ export class Approvals implements ApprovalDesk {
         artifactId,
         actionId: action.id,
         expiresAt: isoTime(approval.expiresAtMs),
-        next: "Nothing has been done yet. The user decides on the phone or with `happy-mcp-server approvals`. Get the result from approval.request.get with wait.",
+        next: "Nothing has been done yet. Run approval.request.get with wait for the result; meanwhile the user decides, on the phone or with `happy-mcp-server approvals`.",
       }
     );
   }
 
   async list(context: Context): Promise<Json[]> {
     const scope = await context.scope();
-    const store = new ApprovalStore(scope.account.relay);
+    const store = new ApprovalStore(scope.account);
     const visible = (await store.list()).filter(({ approval }) => covers(scope.rules, approval.scope));
     const describeWhole = async (id: string): Promise<Json> => describe(store, id, await store.read(id));
     // Whoever may decide one has to see its arguments.
@@ -115,7 +113,7 @@ export class Approvals implements ApprovalDesk {
     const { store, approval } = await this.open(id, context);
     if (!patience) return describe(store, id, approval);
     if (store.statusOf(approval) === "open" && !context.policy.readOnly) this.offerOnPhone(store, id, approval);
-    const latest = await awaitOutcome(store, id, patience);
+    const latest = await store.awaitOutcome(id, patience);
     return { ...describe(store, id, latest), timedOut: ["open", "approved"].includes(store.statusOf(latest)) };
   }
 
@@ -139,12 +137,12 @@ export class Approvals implements ApprovalDesk {
 
   /** Takes the inbox off the phone. Its approvals stay open, and can be decided in the other ways. */
   async close(): Promise<void> {
-    await Promise.race([this.inbox?.remove(...this.inbox.ids).catch(() => {}), Bun.sleep(CLOSE_MS)]);
+    await Promise.race([this.inbox?.clear().catch(() => {}), Bun.sleep(CLOSE_MS)]);
   }
 
   private async open(id: string, context: Context): Promise<{ store: ApprovalStore; approval: Approval }> {
     const scope = await context.scope();
-    const store = new ApprovalStore(scope.account.relay);
+    const store = new ApprovalStore(scope.account);
     const approval = await store.read(id);
     if (!covers(scope.rules, approval.scope)) throw scope.outside("approval");
     return { store, approval };
@@ -155,30 +153,29 @@ export class Approvals implements ApprovalDesk {
     const notOpen = (status: string): Failure =>
       new Failure("approval_not_open", `The approval is no longer open: ${status}.`);
     if (store.statusOf(approval) === "expired") throw notOpen("expired");
-    const claim = await store.claim(id, kind);
-    if (claim.decision !== kind) throw notOpen(claim.decision === "approve" ? "approved" : "rejected");
-    if (!claim.won) return awaitOutcome(store, id, { ms: RIVAL_MS });
+    const claim = approval.decision ? { won: false, decision: approval.decision.kind } : await store.claim(id, kind);
+    const status = claim.decision === "approve" ? "approved" : "rejected";
+    if (claim.decision !== kind) throw notOpen(status);
+    if (!claim.won) {
+      const latest = await store.awaitOutcome(id, { ms: RIVAL_MS });
+      // The winner may have died before it could write its decision down.
+      return latest.status === "open" ? store.advance(id, { status }) : latest;
+    }
 
+    const record = { surface: by, action: approval.actionId, outcome: "decided", approval: id };
+    audit(this.config.home, { ...record, decision: status });
     const decision = { kind, by, decidedAtMs: Math.round(store.relay.http.now()) };
-    const status = kind === "approve" ? "approved" : "rejected";
-    audit(this.config.home, {
-      surface: by,
-      action: approval.actionId,
-      decision: status,
-      outcome: "decided",
-      approval: id,
-    });
-    const decided = await store.update(id, { status, decision });
-    const action = actionWithId(approval.actionId);
-    if (kind === "reject" || !action) return decided;
+    // The claim is what counts. Nobody else can act on it now, so a failure to write the record stops nothing.
+    const advance = (change: Pick<Approval, "status" | "execution">): Promise<Approval> =>
+      store.advance(id, { ...change, decision }).catch(() => ({ ...approval, ...change, decision }));
+    const decided = await advance({ status });
+    if (kind === "reject") return decided;
 
     const authority = { rules: approval.scope, policy: approval.policy, surface: () => approval.createdBy.surface };
-    const outcome = await this.execute(action, approval.actionArgs, authority, id).then(
-      (result) => ({ status: "executed" as const, execution: { ok: true, result } }),
-      (error) => ({ status: "failed" as const, execution: { ok: false, ...Failure.from(error).toJSON() } }),
+    return this.execute(approval.actionId, approval.actionArgs, authority, id).then(
+      (result) => advance({ status: "executed", execution: { ok: true, result } }),
+      (error) => advance({ status: "failed", execution: { ok: false, ...Failure.from(error).toJSON() } }),
     );
-    // The action has run, whether or not that can be recorded.
-    return store.update(id, outcome).catch(() => ({ ...decided, ...outcome }));
   }
 
   /** Asks through MCP elicitation. Returns the action's own result, or undefined if the approval is still open. */
@@ -194,7 +191,7 @@ export class Approvals implements ApprovalDesk {
     const asking = new AbortController();
     const signal = AbortSignal.any([asking.signal, ...(patience.signal ? [patience.signal] : [])]);
     const question = `Allow ${approval.actionId}?\n${printable(JSON.stringify(shownArguments(approval), null, 2))}`;
-    const decidedElsewhere = awaitOutcome(store, id, { ms: patience.ms, signal }).catch(() => undefined);
+    const decidedElsewhere = store.awaitOutcome(id, { ms: patience.ms, signal }).catch(() => undefined);
     const answer = await Promise.race([context.caller.confirm(question, signal), decidedElsewhere]).finally(() =>
       asking.abort(),
     );
@@ -218,52 +215,12 @@ export class Approvals implements ApprovalDesk {
   }
 
   private inboxOn(store: ApprovalStore): Inbox {
-    const { relay } = store;
-    if (this.inbox?.relay === relay) return this.inbox;
-    const inbox = new Inbox(relay, (id, approved) => {
-      inBackground("deciding an approval", this.settle(store, id, approved ? "approve" : "reject", "phone"));
-    });
-    const dropIfDecided = async (id: string): Promise<void> => {
-      if (inbox.has(id) && (await store.read(id).catch(() => undefined))?.status !== "open") await inbox.remove(id);
-    };
-    onArtifactChange(relay, (id) =>
-      inBackground("updating the inbox", Promise.all((id ? [id] : inbox.ids).map(dropIfDecided))),
-    );
-    this.inbox = inbox;
-    return inbox;
-  }
-}
-
-/** After a reconnect, any artifact may have changed. */
-function onArtifactChange(relay: Relay, listener: (id?: string) => void): () => void {
-  const stops = [
-    relay.updates.listen(({ type, id }) => type === "artifact" && listener(id)),
-    relay.socket.connectionChanged.listen(() => relay.socket.connected && listener()),
-  ];
-  return () => {
-    for (const stop of stops) stop();
-  };
-}
-
-/** Waits until the approval is rejected, has run or expires, and returns it as it then is. */
-async function awaitOutcome(store: ApprovalStore, id: string, { ms, signal }: Patience): Promise<Approval> {
-  const deadline = performance.now() + ms;
-  let changed = false;
-  const source = { listen: (wake: () => void) => onArtifactChange(store.relay, wake) };
-  const stopListening = onArtifactChange(store.relay, (changedId = id) => {
-    changed ||= changedId === id;
-  });
-  try {
-    for (; ; changed = false) {
-      const approval = await store.read(id);
-      const status = store.statusOf(approval);
-      const leftMs = deadline - performance.now();
-      if (leftMs <= 0 || (status !== "open" && status !== "approved")) return approval;
-      const expiresInMs = status === "open" ? approval.expiresAtMs - store.relay.http.now() : leftMs;
-      await until([source], () => changed, { ms: Math.min(leftMs, expiresInMs), signal });
+    if (this.inbox?.store.account !== store.account) {
+      this.inbox = new Inbox(store, (id, approved) => {
+        inBackground("deciding an approval", this.settle(store, id, approved ? "approve" : "reject", "phone"));
+      });
     }
-  } finally {
-    stopListening();
+    return this.inbox;
   }
 }
 

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { Failure } from "./errors";
 import { readText } from "./files";
 import { modeSchema } from "./modes";
+import { suggest } from "./text";
 
 const surface = z.enum(["mcp", "cli", "session_agent"]);
 export type Surface = z.infer<typeof surface>;
@@ -10,10 +11,13 @@ export type Surface = z.infer<typeof surface>;
 const anySurface = z.enum([...surface.options, "ui", "voice", "rpc", "sdk"]);
 
 const actionSettings = z.strictObject({
-  enabled: z.boolean().optional(),
-  disabledSurfaces: z.array(anySurface).optional(),
-  approvalRequiredSurfaces: z.array(anySurface).optional(),
-  toolExposureModes: z.partialRecord(anySurface, z.enum(["direct", "discoverable-only"])).optional(),
+  enabled: z.boolean().optional().describe("false refuses the action on every surface"),
+  disabledSurfaces: z.array(anySurface).optional().describe("Where it is refused"),
+  approvalRequiredSurfaces: z.array(anySurface).optional().describe("Where it waits for the user's approval"),
+  toolExposureModes: z
+    .partialRecord(anySurface, z.enum(["direct", "discoverable-only"]))
+    .optional()
+    .describe("Whether it is a tool of its own, by surface"),
 });
 
 const policyFields = {
@@ -22,10 +26,12 @@ const policyFields = {
   maxPermissionMode: modeSchema.optional().describe("The loosest mode that any action may grant"),
   maxSessions: z.int().min(0).optional().describe("Launch nothing while this many sessions run in the scope"),
   selfApprovalSurfaces: z.array(surface).default([]).describe("Surfaces that may decide their own approvals"),
-  approvalTtlSeconds: z.number().positive().default(3600).describe("How long an approval stays open"),
+  approvalTtlSeconds: z.number().positive().max(2_000_000).default(3600).describe("How long an approval stays open"),
 };
 
 export type Policy = z.infer<z.ZodObject<typeof policyFields>>;
+
+const profile = z.strictObject({ serverUrl: z.string(), webappUrl: z.string().optional() });
 
 const mcpServer = z.union([
   z.strictObject({
@@ -48,7 +54,7 @@ export const configFileSchema = z.strictObject({
   v: z.literal(1).optional().describe("The version of this format"),
   ...policyFields,
   servers: z
-    .record(z.string().regex(/^\w[\w-]*$/), z.strictObject({ serverUrl: z.string(), webappUrl: z.string().optional() }))
+    .record(z.string().regex(/^\w[\w-]*$/), profile)
     .default({})
     .describe("Relay profiles by name"),
   defaultServer: z.string().optional().describe("The profile to use without --server"),
@@ -66,6 +72,13 @@ export function readConfigFile(path: string, required: boolean): z.infer<typeof 
     throw invalid(`cannot be read as UTF-8 JSON: ${(error as Error).message}.`);
   }
   const { data, error } = configFileSchema.safeParse(settings);
-  if (error) throw invalid(error.issues.map(({ path, message }) => `${path.join(".")} ${message}`.trim()).join("; "));
+  if (error) throw invalid(error.issues.map(explain).join(" "));
   return data;
+}
+
+function explain(issue: z.core.$ZodIssue): string {
+  const place = issue.path.join(".");
+  if (issue.code !== "unrecognized_keys") return `${place || "the file"}: ${issue.message}.`;
+  const known = Object.keys(place ? { ...actionSettings.shape, ...profile.shape } : configFileSchema.shape);
+  return issue.keys.map((key) => `Unknown key "${key}"${place && ` in ${place}`}.${suggest(key, known)}`).join(" ");
 }

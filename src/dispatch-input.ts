@@ -16,12 +16,10 @@ export interface Input {
 export function readInput(action: Action, raw: unknown, form?: Form): Input {
   const object = typeof raw === "string" ? (parseJson(raw) ?? raw) : (raw ?? {});
   if (!isObject(object)) throw new Failure("invalid_arguments", "The arguments must be a JSON object.");
-  if (nestsDeeperThan(object, LIMITS.nesting)) {
-    throw new Failure("limit_exceeded", `Arguments can nest ${LIMITS.nesting} levels deep at most.`);
-  }
+  refuseDeepNesting(object);
   const fits = (candidate: Form): boolean =>
     Object.keys(object).every((key) => Object.hasOwn(candidate.schema().shape, key));
-  const chosen = form ?? [action, ...(action.aliases ?? [])].find(fits) ?? action;
+  const chosen = form && form !== action ? form : ([action, ...(action.aliases ?? [])].find(fits) ?? action);
   const input = parse(chosen, object);
   return chosen === action ? input : parse(action, (chosen as Alias).toInput(input.parsed));
 }
@@ -47,6 +45,7 @@ function mend(value: unknown, schema: Json): unknown {
     if (schema.enum) return asList(schema.enum).find((option) => squash(String(option)) === squash(value)) ?? value;
     if (!schema.type || schema.type === "string") return value;
     const parsed = parseJson(schema.type === "boolean" ? value.toLowerCase() : value);
+    refuseDeepNesting(parsed);
     if (schema.type === "array" && !Array.isArray(parsed)) return [mend(value, asObject(schema.items))];
     return parsed === undefined || typeof parsed === "string" ? value : mend(parsed, schema);
   }
@@ -76,7 +75,9 @@ function explain(issue: z.core.$ZodIssue, schema: Json): string {
     : `${clip(path, 80)}: ${issue.message}.`;
 }
 
-function nestsDeeperThan(value: unknown, levels: number): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  return levels === 0 || Object.values(value).some((item) => nestsDeeperThan(item, levels - 1));
+function refuseDeepNesting(value: unknown, levelsLeft: number = LIMITS.nesting): void {
+  if (typeof value !== "object" || value === null) return;
+  if (levelsLeft === 0)
+    throw new Failure("limit_exceeded", `Arguments can nest ${LIMITS.nesting} levels deep at most.`);
+  for (const item of Object.values(value)) refuseDeepNesting(item, levelsLeft - 1);
 }

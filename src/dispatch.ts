@@ -7,7 +7,7 @@ import type { Config, ToolList } from "./config";
 import type { Surface } from "./config-file";
 import { readInput } from "./dispatch-input";
 import { Failure, hasCode } from "./errors";
-import { asText, type Json } from "./json";
+import { asObject, asText } from "./json";
 import { LIMITS } from "./limits";
 import { inBackground, log } from "./log";
 import * as policies from "./policy";
@@ -22,6 +22,8 @@ export interface CallOptions {
   /** The form in which the arguments are, if the tool's name says. */
   form?: Form;
   show?(picture: Picture): void;
+  /** The caller can use only the result itself, so a call that needs approval is refused. */
+  now?: boolean;
 }
 
 const surfaceOf = (caller: Caller): Surface => (insideHappySession() ? "session_agent" : caller.surface);
@@ -37,9 +39,10 @@ export class Dispatcher {
   constructor(readonly config: Config) {
     policies.checkPolicy(config);
     this.login = new Login(config);
-    this.approvals = new Approvals(config, (action, input, authority, approval) => {
+    this.approvals = new Approvals(config, async (actionId, input, authority, approval) => {
       const caller: Caller = { surface: "cli", waitSeconds: config.waitSeconds, targets: { tracked: [] } };
-      return new Call(this, caller, authority, {}, approval).start(action, input);
+      const call = new Call(this, caller, authority, {}, approval);
+      return call.start(call.find(actionId), input);
     });
   }
 
@@ -131,7 +134,7 @@ class Call implements Context {
 
   async start<Result extends object>(action: Action<Result>, input: unknown): Promise<Result> {
     try {
-      return await this.run(action, input, this.options.form);
+      return await this.run(action, input, this.options);
     } catch (error) {
       if (!(error instanceof Failure)) log("error", `${action.id} failed: ${(error as Error).stack}`);
       throw Failure.from(error);
@@ -140,9 +143,13 @@ class Call implements Context {
     }
   }
 
-  readonly run = async <Result extends object>(action: Action<Result>, raw: unknown, form?: Form): Promise<Result> => {
+  readonly run = async <Result extends object>(
+    action: Action<Result>,
+    raw: unknown,
+    { form, now }: CallOptions = {},
+  ): Promise<Result> => {
     let decision: AuditRecord["decision"] = this.approval ? "approved" : "allowed";
-    let subject: Json = {};
+    let subject = asObject(raw);
     const record = (outcome: string): void => {
       if (!policies.changesThings(action)) return;
       const target = asText(
@@ -156,6 +163,12 @@ class Call implements Context {
       const { given, parsed } = readInput(action, raw, form);
       subject = parsed;
       if ((await policies.checkCall(action, parsed, this)) && !this.approval) decision = "approval_required";
+      if (decision === "approval_required" && now) {
+        throw new Failure(
+          "permission_denied",
+          `${action.id} needs the user's approval. Run it through action_execute.`,
+        );
+      }
       const result = await (decision === "approval_required"
         ? this.approvals.request(action, given, this)
         : action.run(parsed, this));
@@ -168,6 +181,8 @@ class Call implements Context {
       throw error;
     }
   };
+
+  readonly lookUp: Context["run"] = (action, input) => this.run(action, input, { now: true });
 
   readonly scope = async (): Promise<Scope> => new Scope(await this.login.account(), this.authority.rules);
 

@@ -1,5 +1,5 @@
 import type { Action, Context } from "./actions";
-import { actionWithId, CATALOG, type Tool, toolsFor } from "./catalog";
+import { actionWithId, CATALOG, type Tool, toolNamed, toolsFor } from "./catalog";
 import type { Config, ToolList } from "./config";
 import type { Policy, Surface } from "./config-file";
 import { Failure } from "./errors";
@@ -9,16 +9,20 @@ import { suggest } from "./text";
 /** Finding out where a call comes from has a cost, so it is asked only if the policy cares. */
 type SurfaceOf = () => Surface;
 
+export const canBeApproved = ({ id, forwards }: Action): boolean => !forwards && !/^(approval|auth)\./.test(id);
+
 /** A mistyped id would leave an action unrestricted without a word. */
 export function checkPolicy({ policy, configPath }: Config): void {
-  for (const id of Object.keys(policy.actions)) {
-    if (actionWithId(id)) continue;
-    const meant = CATALOG.find(({ tool }) => tool === id)?.id ?? id;
-    const advice = suggest(
-      meant,
-      CATALOG.map((action) => action.id),
-    );
-    throw new Failure("invalid_config", `${configPath}: actions has no action "${id}".${advice}`);
+  const invalid = (problem: string): Failure => new Failure("invalid_config", `${configPath}: ${problem}`);
+  for (const [id, { approvalRequiredSurfaces }] of Object.entries(policy.actions)) {
+    const action = actionWithId(id);
+    if (!action) {
+      const ids = CATALOG.map((known) => known.id);
+      throw invalid(`actions has no action "${id}".${suggest(toolNamed(id)?.action.id ?? id, ids)}`);
+    }
+    if (approvalRequiredSurfaces?.length && !canBeApproved(action)) {
+      throw invalid(`${id} cannot need approval itself. Disable it, or require approval for other actions.`);
+    }
   }
 }
 

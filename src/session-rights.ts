@@ -2,7 +2,7 @@ import { cannot, type ModeSpelling, spellMode } from "./agents";
 import type { Policy } from "./config-file";
 import { Failure } from "./errors";
 import { asText } from "./json";
-import { isLooser, levelOf, type Mode } from "./modes";
+import { isLooser, levelOf, type Mode, modeSchema } from "./modes";
 import type { Session } from "./session";
 import { isSelf } from "./session-self";
 
@@ -28,15 +28,18 @@ export function requireUnderCeiling({ maxPermissionMode: ceiling }: Policy, mode
 export const askingMode = ({ maxPermissionMode: ceiling }: Policy): Mode =>
   ceiling && isLooser("default", ceiling) ? ceiling : "default";
 
-/** Checks that the caller may give the session this much freedom. */
+/** Checks that the caller may allow the session tools that amount to this mode. */
 export function requireGrantable(session: Session, policy: Policy, mode: Mode, what?: string): void {
   requireUnderCeiling(policy, mode, what);
-  if (isLooser(mode, modeOf(session) ?? "default")) refuseSelf(session, "loosen its own mode");
+  refuseSelf(session, "allow itself tools");
 }
 
 /** Checks that the session may and can be put into a mode, and says how. */
 export function chooseMode(session: Session, policy: Policy, mode: Mode): ModeSpelling {
-  requireGrantable(session, policy, mode);
+  requireUnderCeiling(policy, mode);
+  // Where `modeOf` assumes the loosest, as for `auto`, an agent's own mode has to be assumed strict.
+  const held = modeSchema.safeParse(session.metadata.picks.mode).data ?? "plan";
+  if (isLooser(mode, held)) refuseSelf(session, "loosen its own mode");
   if (session.metadata.sandboxed && mode !== "yolo") throw cannot(session.agent, "ask while Happy's own sandbox is on");
   return spellMode(session.agent, mode);
 }

@@ -3,6 +3,7 @@ import type { Action, Caller, Form, Picture } from "./actions";
 import type { Config } from "./config";
 import type { Dispatcher } from "./dispatch";
 import { Failure } from "./errors";
+import type { Json } from "./json";
 import { printable } from "./text";
 
 export const EXIT = { done: 0, error: 1, unexpected: 2, failed: 3, needsAnswer: 4, stillRunning: 5 } as const;
@@ -18,12 +19,13 @@ export interface Command {
   summary: string;
   /** Happier's name for it in `--json` output. */
   kind?: string;
-  options?(): Record<string, ParseArgsOptionsConfig[string] & { help?: string }>;
+  options?(): Options;
   /** Changes what the environment and the config file say, for this command. */
   adjust?(config: Config): void;
   run(terminal: Terminal): Promise<number>;
 }
 
+export type Options = Record<string, ParseArgsOptionsConfig[string] & { help?: string }>;
 export type Values = Record<string, string | boolean | (string | boolean)[] | undefined>;
 
 /** One run of one command: its arguments, and the ways to act and to answer. */
@@ -65,6 +67,13 @@ export class Terminal {
   show(data: object, text?: string): void {
     if (this.values.json) print(JSON.stringify({ v: 1, ok: true, kind: kindOf(this.command), data }));
     else if (text !== "") print(text ?? JSON.stringify(data, null, 2));
+  }
+
+  /** Whether the policy has held a call for approval. If so, says how to give it. */
+  isHeld(result: Json): boolean {
+    if (result.kind !== "approval_request_created") return false;
+    this.show(result, `Needs approval. Decide with: happy-mcp-server approvals approve ${result.artifactId}`);
+    return true;
   }
 
   /** Resolves on SIGINT or SIGTERM, which then no longer end the process by themselves. */

@@ -1,5 +1,6 @@
 import { EMPTY_ACCOUNT } from "./actions-account";
 import { type Command, EXIT } from "./cli-command";
+import { table } from "./cli-format";
 import type { Dispatcher } from "./dispatch";
 import { Failure } from "./errors";
 import { Scope } from "./scope";
@@ -80,10 +81,7 @@ export const doctor: Command = {
   async run(terminal) {
     const findings = await terminal.withProgress(Array.fromAsync(examine(terminal.dispatcher)));
     const healthy = findings.every(({ level }) => level !== "fault");
-    terminal.show(
-      { healthy, findings },
-      findings.map(({ check, level, detail }) => `${level.padEnd(8)}${check.padEnd(13)}${detail}`).join("\n"),
-    );
+    terminal.show({ healthy, findings }, table(findings.map(({ check, level, detail }) => [level, check, detail])));
     return healthy ? EXIT.done : EXIT.error;
   },
 };

@@ -1,9 +1,12 @@
 import type { Action } from "./actions";
-import type { Command, Values } from "./cli-command";
+import type { Options, Values } from "./cli-command";
 import { asList, asObject, asText, type Json } from "./json";
 import { jsonSchemaOf } from "./json-schema";
 
 const SHORTER: Record<string, string> = { timeoutSeconds: "timeout", permissionMode: "mode" };
+
+/** Tool schemas leave out what a model can guess, to stay small. */
+const UNDESCRIBED: Record<string, string> = { timeout: "Seconds to wait; 300 by default" };
 
 interface Field {
   flag: string;
@@ -24,9 +27,10 @@ function fieldsOf(action: Action, except: string[]): Field[] {
   return under(jsonSchemaOf(action.schema()).properties).filter(({ name, owner }) => owner || !except.includes(name));
 }
 
-export function flagsOf(action: Action, except: string[]): ReturnType<NonNullable<Command["options"]>> {
+export function flagsOf(action: Action, except: string[]): Options {
   const options = fieldsOf(action, except).map(({ flag, schema }) => {
-    const help = [asText(schema.description), asList(schema.enum).join(" | "), schema.type === "object" && "JSON"];
+    const kind = { object: "JSON", array: "repeatable" }[String(schema.type)];
+    const help = [asText(schema.description) ?? UNDESCRIBED[flag], asList(schema.enum).join(" | "), kind];
     const type = schema.type === "boolean" ? "boolean" : "string";
     return [flag, { type, multiple: schema.type === "array", help: help.filter(Boolean).join(": ") }];
   });

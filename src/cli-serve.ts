@@ -25,7 +25,11 @@ export const SERVE_COMMANDS: Command[] = [
         throw new Failure("invalid_arguments", `--port must be a number from 1 to 65535, not "${given}".`);
       }
       const { serveHttp } = await import("./mcp-http");
-      await serveHttp(terminal.dispatcher, { port, host: terminal.option("host") }, terminal.untilStopped());
+      await serveHttp(
+        terminal.dispatcher,
+        { port, host: terminal.option("host") || undefined },
+        terminal.untilStopped(),
+      );
       return EXIT.done;
     },
   },

@@ -1,18 +1,18 @@
 import type { Action } from "./actions";
 import { answerQuestion, approvePermission, denyPermission } from "./actions-answer";
 import { interruptSession, stopSession } from "./actions-control";
-import { getSession, getStatus, listSessions } from "./actions-read";
+import { getSession, getStatus } from "./actions-read";
 import { sendMessage } from "./actions-send";
 import { startSession } from "./actions-start";
-import { followTranscript, watchSession } from "./actions-watch";
+import { watchSession } from "./actions-watch";
 import { type Command, complain, EXIT, type Terminal } from "./cli-command";
 import { flagsOf, inputFrom } from "./cli-flags";
-import { messageLines, sessionStatus, sessionTable } from "./cli-format";
+import { logs, sessions } from "./cli-follow";
+import { sessionStatus } from "./cli-format";
 import { anchor } from "./config";
 import { Failure } from "./errors";
 import { asObject, type Json } from "./json";
 import type { SessionView } from "./session-view";
-import { onChangeOf } from "./waiting";
 
 // Short forms of the commonest actions. Their flags are the action's own fields.
 
@@ -34,22 +34,25 @@ function shorthand({ action, takes, read, waits, ...command }: Shorthand): Comma
     async run(terminal) {
       const input = { ...(await read(terminal.operands, terminal)), ...inputFrom(action, terminal.values, takes) };
       const result = asObject(await terminal.withProgress(terminal.call(action, input)));
-      if (result.kind === "approval_request_created") {
-        terminal.show(result, `Needs approval. Decide with: happy-mcp-server approvals approve ${result.artifactId}`);
-        return EXIT.needsAnswer;
-      }
+      if (terminal.isHeld(result)) return EXIT.needsAnswer;
       const reports = (result.sessions ?? [result]) as Report[];
       await Promise.all(reports.map((report) => completeReply(terminal, report)));
-      // One reply goes to stdout by itself, so that a script can take it.
-      const [only] = reports.length === 1 && !terminal.values.json ? reports : [];
-      if (only?.reply) complain(sessionStatus(only));
-      terminal.show(
-        result,
-        only?.reply ?? reports.map((r) => [sessionStatus(r), r.reply].filter(Boolean).join("\n")).join("\n"),
-      );
+      showReports(terminal, result, reports);
       return waits?.(terminal) ? exitCodeOf(reports, result) : EXIT.done;
     },
   };
+}
+
+function showReports(terminal: Terminal, result: Json, reports: Report[]): void {
+  const [only, another] = reports;
+  // One reply goes to stdout by itself, so that a script can take it.
+  if (only?.reply && !another && !terminal.values.json) {
+    complain(sessionStatus(only));
+    terminal.show(result, only.reply);
+    return;
+  }
+  const lines = reports.flatMap((report) => [sessionStatus(report), report.reply]).filter(Boolean);
+  terminal.show(result, lines.join("\n") || "No session has anything to report.");
 }
 
 /** A terminal has room for all of a reply. */
@@ -81,64 +84,13 @@ async function requestFrom([sessionId, requestId]: string[], terminal: Terminal)
   throw new Failure("permission_request_not_found", problem, only && { pending: status.pendingPermissions });
 }
 
-const list: Command = {
-  name: "sessions",
-  summary: "List sessions, those that need an answer first",
-  kind: "session_list",
-  options: () => ({ ...flagsOf(listSessions, []), watch: { type: "boolean", help: "Keep the list live" } }),
-  async run(terminal) {
-    const input = { limit: 200, ...inputFrom(listSessions, terminal.values, []) };
-    const read = () => terminal.call(listSessions, input);
-    const show = (result: Awaited<ReturnType<typeof read>> | undefined): void => {
-      if (!result?.sessions) return void (result && terminal.show(result));
-      const { sessions, hidden, note, stale, cursor } = result;
-      if (terminal.values.watch && !terminal.values.json && process.stdout.isTTY) process.stdout.write("\x1b[H\x1b[2J");
-      const remarks = [
-        note,
-        hidden && `${hidden.count} more outside the scope. ${hidden.advice}`,
-        cursor && `More: --cursor ${cursor}`,
-      ];
-      const lines = [
-        sessions.length > 0 ? sessionTable(sessions) : "No sessions.",
-        ...remarks,
-        stale && "Cut off from the relay.",
-      ];
-      terminal.show(result, lines.filter(Boolean).join("\n"));
-    };
-    const first = await read();
-    show(first);
-    if (terminal.values.watch) {
-      onChangeOf((await terminal.dispatcher.login.account()).changes, read, first, show);
-      await terminal.untilStopped();
-    }
-    return EXIT.done;
-  },
-};
-
-const logs: Command = {
-  name: "logs",
-  operands: "<session>",
-  summary: "Print a session's messages",
-  kind: "session_history",
-  options: () => ({
-    follow: { type: "boolean", short: "f", help: "Go on until the session stops" },
-    limit: { type: "string", short: "n", help: "How many to begin with" },
-  }),
-  async run(terminal) {
-    const { follow, limit } = terminal.values;
-    let input: Json = { sessionId: terminal.operands[0], limit };
-    for (;;) {
-      const page = await terminal.call(followTranscript, { ...input, maxChars: 10_000_000 });
-      if (!page.messages || page.messages.length > 0 || !follow)
-        terminal.show(page, page.messages && messageLines(page.messages));
-      if (!follow || !page.messages || (page.status === "stopped" && page.messages.length === 0)) return EXIT.done;
-      input = { sessionId: page.sessionId, cursor: page.cursor, limit: 250 };
-    }
-  },
-};
+function answerFrom(pair: string): string[] {
+  if (pair.includes("=")) return pair.split(/=(.*)/s, 2);
+  throw new Failure("invalid_arguments", "Give each answer as header=answer, in quotes if it has spaces.");
+}
 
 export const SESSION_COMMANDS: Command[] = [
-  list,
+  sessions,
   shorthand({
     name: "start",
     operands: "<folder> [message...]",
@@ -192,7 +144,7 @@ export const SESSION_COMMANDS: Command[] = [
     action: answerQuestion,
     takes: ["sessionId", "requestId", "answers"],
     async read([sessionId = "", ...pairs], terminal) {
-      const answers = Object.fromEntries(pairs.map((pair) => pair.split(/=(.*)/s, 2)));
+      const answers = Object.fromEntries(pairs.map(answerFrom));
       return { ...(await requestFrom([sessionId], terminal)), answers };
     },
   }),

@@ -1,71 +1,16 @@
-import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { accessSync, chmodSync, constants, lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
-import { type Command, complain, EXIT } from "./cli-command";
+import { type Command, complain, EXIT, type Terminal } from "./cli-command";
+import { type Format, json, SERVER_NAME, toml } from "./cli-setup-formats";
 import { Failure } from "./errors";
 import { writeAtomically } from "./files";
 import { asObject, type Json } from "./json";
 import { squash, suggest } from "./text";
 
-/** Happy puts a server called `happy` into its own sessions. */
-const SERVER_NAME = "happy-sessions";
 /** Settings are carried into the host's config. Secrets are not, nor a proxy's URL, which may hold one. */
 const CARRIED = /^(HAPPY_(SERVER_URL|WEBAPP_URL|MCP_(?!ACCOUNT_SECRET|HTTP_)\w+)|NODE_EXTRA_CA_CERTS)$/;
-
-interface Format {
-  parse(text: string): unknown;
-  /** The file's text with an entry added and nothing else touched. */
-  add(text: string, key: string, entry: Json): string;
-}
-
-const json: Format = {
-  parse: (text) => (text.trim() ? Bun.JSONC.parse(text) : {}),
-  add(text, key, entry) {
-    if (!text.trim()) return `${JSON.stringify({ [key]: { [SERVER_NAME]: entry } }, null, 2)}\n`;
-    const { root, servers } = findObjects(text, key);
-    const member = servers ? { [SERVER_NAME]: entry } : { [key]: { [SERVER_NAME]: entry } };
-    const lines = JSON.stringify(member, null, 2)
-      .slice(1, -2)
-      .replaceAll("\n", servers ? "\n  " : "\n");
-    const siblings = asObject(servers ? asObject(json.parse(text))[key] : json.parse(text));
-    const at = servers ?? root;
-    return (
-      text.slice(0, at) +
-      withLineEndsOf(text, Object.keys(siblings).length > 0 ? `${lines},` : `${lines}\n`) +
-      text.slice(at)
-    );
-  },
-};
-
-/** Where the root object's members begin, and where those of its member `key` do. */
-function findObjects(text: string, key: string): { root: number; servers?: number } {
-  let [depth, root, lastString] = [0, 0, ""];
-  for (const { 0: token, index } of text.matchAll(/"(?:[^"\\]|\\.)*"|\/\/.*|\/\*[\s\S]*?\*\/|[{}[\]]/g)) {
-    if (token === "{" && depth === 0) root = index + 1;
-    if (token === "{" && depth === 1 && lastString === JSON.stringify(key)) return { root, servers: index + 1 };
-    if (token.startsWith('"')) lastString = token;
-    depth += Number("{[".includes(token)) - Number("}]".includes(token));
-  }
-  return { root };
-}
-
-const toml: Format = {
-  parse: (text) => Bun.TOML.parse(text),
-  add(text, key, { env, ...fields }) {
-    const section = (name: string, values: Json): string =>
-      [`[${name}]`, ...Object.entries(values).map(([field, value]) => `${field} = ${JSON.stringify(value)}`), ""].join(
-        "\n",
-      );
-    const sections = [
-      section(`${key}.${SERVER_NAME}`, fields),
-      ...(env ? [section(`${key}.${SERVER_NAME}.env`, asObject(env))] : []),
-    ];
-    return text + withLineEndsOf(text, (text ? "\n" : "") + sections.join("\n"));
-  },
-};
-
-const withLineEndsOf = (text: string, added: string): string =>
-  text.includes("\r\n") ? added.replaceAll("\n", "\r\n") : added;
+const CARRIED_FLAGS = ["server", "server-url", "webapp-url", "tools", "session"];
 
 interface Host {
   path: string;
@@ -96,10 +41,8 @@ function knownHosts(): Record<string, Host> {
 }
 
 /** Adds the entry only if the file then says all that it said before, and that. False if it was there already. */
-function install({ path, key = "mcpServers", format = json }: Host, entry: Json): boolean {
-  const refuse = (reason: string): Failure =>
-    new Failure("conflict", `${path} was left alone: ${reason}. Add the entry by hand.`);
-  const exists = existsSync(path);
+function install({ path, key, format }: Required<Omit<Host, "extra">>, entry: Json): boolean {
+  const exists = lstatSync(path, { throwIfNoEntry: false }) !== undefined;
   const bytes = exists ? readFileSync(path) : Buffer.alloc(0);
   const text = bytes.toString();
   const read = (candidate: string): Json | undefined => {
@@ -110,64 +53,74 @@ function install({ path, key = "mcpServers", format = json }: Host, entry: Json)
     }
   };
   const before = bytes.equals(Buffer.from(text)) ? read(text) : undefined;
-  if (!before) throw refuse("it cannot be parsed");
+  if (!before) throw new Error("it cannot be parsed");
   const present = asObject(before[key])[SERVER_NAME];
   if (Bun.deepEquals(present, entry)) return false;
-  if (present) throw refuse(`it has a different "${SERVER_NAME}" entry`);
+  if (present) throw new Error(`it has a different "${SERVER_NAME}" entry`);
 
   const changed = format.add(text, key, entry);
   const expected = { ...before, [key]: { ...asObject(before[key]), [SERVER_NAME]: entry } };
-  if (!Bun.deepEquals(read(changed), expected)) throw refuse("adding to it would change what it says");
-  writeAtomically(exists ? realpathSync(path) : path, changed, exists ? statSync(path).mode : undefined);
+  if (!Bun.deepEquals(read(changed), expected)) throw new Error("adding to it would change what it says");
+  if (exists) replaceKeepingMode(realpathSync(path), changed);
+  else writeAtomically(path, changed);
   return true;
+}
+
+function replaceKeepingMode(path: string, text: string): void {
+  accessSync(path, constants.W_OK);
+  const { mode } = statSync(path);
+  writeAtomically(path, text);
+  chmodSync(path, mode);
+}
+
+function hostNamed(typed: string): Host {
+  const hosts = knownHosts();
+  const names = Object.keys(hosts);
+  const name = names.find((known) => [known, known.replace("-cli", "")].map(squash).includes(squash(typed)));
+  const host = hosts[name ?? ""];
+  if (host) return host;
+  throw new Failure(
+    "invalid_arguments",
+    `Unknown host "${typed}".${suggest(typed, names)} Known: ${names.join(", ")}.`,
+  );
+}
+
+/** How a host is to launch this program, with the settings that it has now. */
+function launchEntry(terminal: Terminal): Json {
+  const args = CARRIED_FLAGS.flatMap((flag) => {
+    const value = terminal.option(flag);
+    return value ? [`--${flag}`, value] : [];
+  });
+  const env = Object.entries(process.env).filter(([name, value]) => CARRIED.test(name) && value);
+  return { command: process.execPath, args, ...(env.length > 0 && { env: Object.fromEntries(env) }) };
 }
 
 export const setup: Command = {
   name: "setup",
   operands: "<host...>",
-  summary: "Print the config for claude-code, claude-desktop, cursor, windsurf, vscode, codex, gemini-cli or continue",
+  summary: "Print the config for an MCP host, such as claude-code or codex",
   options: () => ({ write: { type: "boolean", help: "Add it to the host's file, if that loses nothing" } }),
   async run(terminal) {
-    const hosts = knownHosts();
-    const typed = terminal.operands.join(" ");
-    const [, host] =
-      Object.entries(hosts).find(([name]) => [name, name.replace("-cli", "")].map(squash).includes(squash(typed))) ??
-      [];
-    if (!host) {
-      const names = Object.keys(hosts);
-      throw new Failure(
-        "invalid_arguments",
-        `Unknown host "${typed}".${suggest(typed, names)} Known: ${names.join(", ")}.`,
-      );
+    const host = hostNamed(terminal.operands.join(" "));
+    const { path, key = "mcpServers", format = json } = host;
+    const entry = { ...host.extra, ...launchEntry(terminal) };
+    const config = format.add("", key, entry).trimEnd();
+    if (terminal.dispatcher.login.store.fromEnvironment) {
+      complain("HAPPY_MCP_ACCOUNT_SECRET is left out of the config. The host needs that variable too, or a pairing.");
     }
-    const args = ["server", "server-url", "webapp-url", "tools", "session"].flatMap((flag) => {
-      const value = terminal.option(flag);
-      return value ? [`--${flag}`, value] : [];
-    });
-    const env = Object.entries(process.env).filter(([name, value]) => CARRIED.test(name) && value);
-    const entry = {
-      ...host.extra,
-      command: process.execPath,
-      args,
-      ...(env.length > 0 && { env: Object.fromEntries(env) }),
-    };
-    const config = (host.format ?? json).add("", host.key ?? "mcpServers", entry).trimEnd();
-
     if (!terminal.values.write) {
-      if (!terminal.values.json) complain(`Add this to ${host.path}, or run again with --write:`);
-      terminal.show({ path: host.path, config, written: false }, config);
+      if (!terminal.values.json) complain(`Add this to ${path}, or run again with --write:`);
+      terminal.show({ path, config, written: false }, config);
       return EXIT.done;
     }
     try {
-      const written = install(host, entry);
-      terminal.show(
-        { path: host.path, config, written },
-        written ? `Added to ${host.path}. Restart the host.` : `${host.path} has it already.`,
-      );
+      const written = install({ path, key, format }, entry);
+      const text = written ? `Added to ${path}. Restart the host.` : `${path} has it already.`;
+      terminal.show({ path, config, written }, text);
+      return EXIT.done;
     } catch (error) {
-      if (!terminal.values.json) terminal.show({}, config);
-      throw error;
+      const reason = (error as Error).message;
+      throw new Failure("conflict", `${path} was left alone: ${reason}. Add this by hand:\n${config}`);
     }
-    return EXIT.done;
   },
 };

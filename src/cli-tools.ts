@@ -2,8 +2,9 @@ import * as z from "zod";
 import { action } from "./actions";
 import { decideApproval, getApproval, listApprovals } from "./actions-approvals";
 import { type Command, EXIT, type Terminal } from "./cli-command";
-import { table } from "./cli-format";
+import { fit, table } from "./cli-format";
 import type { Config } from "./config";
+import type { McpServerEntry } from "./config-file";
 import { Failure } from "./errors";
 import { asObject, type Json, parseJson } from "./json";
 import { jsonSchemaOf } from "./json-schema";
@@ -38,6 +39,22 @@ const callExtraTool = action({
   },
 });
 
+interface Source {
+  source: string;
+  tools?: { name: string; description?: string }[];
+  error?: string;
+}
+
+async function listSource(source: string, entry: McpServerEntry): Promise<Source> {
+  if (OWN_SOURCES.includes(source)) return { source, error: "That name stands for our own tools. Choose another." };
+  try {
+    const tools = await (await import("./mcp-client")).listToolsOf(entry);
+    return { source, tools: tools.map(({ name, description, inputSchema }) => ({ name, description, inputSchema })) };
+  } catch (error) {
+    return { source, error: String(Failure.from(error).details?.reason) };
+  }
+}
+
 const listTools: Command = {
   name: "tools list",
   summary: "List every tool, and those of extra MCP servers",
@@ -45,29 +62,25 @@ const listTools: Command = {
   async run(terminal) {
     const { dispatcher, caller } = terminal;
     const tools = dispatcher.tools(caller, dispatcher.config.tools === "default" ? "all" : undefined);
-    const sources: Record<string, { name: string; description?: string }[]> = {
-      happier: tools.map(({ name, action: { title, description }, form }) => ({
-        name,
-        title,
-        description,
-        inputSchema: jsonSchemaOf(form.schema()),
-      })),
-    };
-    const warnings: Json[] = [];
-    const extras = Object.entries(dispatcher.config.mcpServers).map(async ([source, entry]) => {
-      try {
-        const listed = await (await import("./mcp-client")).listToolsOf(entry);
-        sources[source] = listed.map(({ name, description, inputSchema }) => ({ name, description, inputSchema }));
-      } catch (error) {
-        warnings.push({ source, error: Failure.from(error).details?.reason });
-      }
-    });
-    await Promise.all(extras);
-    const rows = Object.entries(sources).flatMap(([source, list]) =>
-      list.map((tool) => [source, tool.name, clip(tool.description ?? "", 90)]),
+    const own = tools.map(({ name, action: { title, description }, form }) => ({
+      name,
+      title,
+      description,
+      inputSchema: jsonSchemaOf(form.schema()),
+    }));
+    const listings = Object.entries(dispatcher.config.mcpServers).map(([source, entry]) => listSource(source, entry));
+    const all: Source[] = [{ source: "happier", tools: own }, ...(await terminal.withProgress(Promise.all(listings)))];
+    const sources = Object.fromEntries(all.flatMap(({ source, tools }) => (tools ? [[source, tools]] : [])));
+    const rows = all.flatMap(
+      ({ source, tools, error }) =>
+        tools?.map(({ name, description = "" }) => [source, name, clip(description, 120)]) ?? [
+          [source, "(failed)", error],
+        ],
     );
-    const problems = warnings.map(({ source, error }) => [String(source), "(failed)", String(error)]);
-    terminal.show({ sources, warnings }, table([["SOURCE", "TOOL", "DESCRIPTION"], ...rows, ...problems]));
+    terminal.show(
+      { sources, warnings: all.filter(({ tools }) => !tools) },
+      fit(table([["SOURCE", "TOOL", "DESCRIPTION"], ...rows])),
+    );
     return EXIT.done;
   },
 };

@@ -10,12 +10,14 @@ import { PRODUCT } from "./product";
 // The extra MCP servers in our config file, for agents that only have a shell.
 
 const CONNECT_MS = 20_000;
+const MOST_PAGES = 100;
 
 export function listToolsOf(entry: McpServerEntry): Promise<Tool[]> {
   return withClient(entry, async (client) => {
     let page = await client.listTools();
     const { tools } = page;
-    while (page.nextCursor) {
+    for (let pages = 1; page.nextCursor; pages++) {
+      if (pages === MOST_PAGES) throw new Error("Its list of tools does not end.");
       page = await client.listTools({ cursor: page.nextCursor });
       tools.push(...page.tools);
     }

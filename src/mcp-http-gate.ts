@@ -1,9 +1,12 @@
 import { timingSafeEqual } from "node:crypto";
+import { existsSync, linkSync, rmSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Config } from "./config";
 import { newKey } from "./crypto";
+import { Failure } from "./errors";
 import { readPrivate, writeAtomically } from "./files";
+import { log } from "./log";
 
 const LOOPBACK_NAMES = ["localhost", "127.0.0.1", "[::1]"];
 const ESTABLISHED = "01";
@@ -22,8 +25,7 @@ export class Gate {
     config: Config,
     private readonly host: string | undefined,
   ) {
-    const path = join(config.home, "http-token");
-    this.token = config.httpToken ?? (readPrivate(path, "invalid_config")?.trim() || createToken(path));
+    this.token = config.httpToken ?? storedToken(join(config.home, "http-token"));
     this.tokenSource = config.httpToken ? "the server's HAPPY_MCP_HTTP_TOKEN" : "~/.happy-mcp/http-token on the server";
     // Behind --host a proxy may forward anybody's requests as our own user's.
     this.trustsOwnUser = process.platform === "linux" && host === undefined;
@@ -44,15 +46,10 @@ export class Gate {
     return knownHost ? undefined : refusal(403, `That Host is not allowed.${this.host ? ` ${this.advice}` : ""}`);
   }
 
-  /** The kernel's table is slow to read, so the secret id of an MCP session vouches for its later requests. */
-  async checkCaller(
-    request: Request,
-    server: Bun.Server<undefined>,
-    inSession: boolean,
-  ): Promise<Response | undefined> {
-    if (this.trustsOwnUser && inSession) return undefined;
-    if (this.hasToken(request.headers) || (this.trustsOwnUser && (await this.isOwnUser(request, server))))
-      return undefined;
+  async checkCaller(request: Request, server: Bun.Server<undefined>): Promise<Response | undefined> {
+    if (this.hasToken(request.headers)) return undefined;
+    const peer = this.trustsOwnUser ? server.requestIP(request) : null;
+    if (peer?.address === "127.0.0.1" && (await ownerOf(peer.port, server.port)) === process.geteuid?.()) return;
     return refusal(401, `A token is needed. ${this.advice}`, -32000, { "www-authenticate": "Bearer" });
   }
 
@@ -60,26 +57,34 @@ export class Gate {
     const given = /^Bearer +(.+)$/i.exec(headers.get("authorization") ?? "")?.[1] ?? "";
     return timingSafeEqual(Bun.SHA256.hash(given), Bun.SHA256.hash(this.token));
   }
-
-  /** Linux lists each TCP connection with the user who opened it. */
-  private async isOwnUser(request: Request, server: Bun.Server<undefined>): Promise<boolean> {
-    const peer = server.requestIP(request);
-    if (peer?.address !== "127.0.0.1") return false;
-    const address = (port = 0): string => `0100007F:${port.toString(16).toUpperCase().padStart(4, "0")}`;
-    const mapped = "(?:0{16}FFFF0000)?";
-    const row = new RegExp(
-      `: ${mapped}${address(peer.port)} ${mapped}${address(server.port)} ${ESTABLISHED} (?:\\S+ +){3}(\\d+)`,
-    );
-    for (const table of ["/proc/net/tcp", "/proc/net/tcp6"]) {
-      const owner = row.exec(await readFile(table, "latin1").catch(() => ""))?.[1];
-      if (owner !== undefined) return Number(owner) === process.geteuid?.();
-    }
-    return false;
-  }
 }
 
-function createToken(path: string): string {
-  const token = newKey().toString("base64url");
-  writeAtomically(path, `${token}\n`);
-  return token;
+/** Linux lists each TCP connection with the user who opened it. A closing one no longer has its true owner. */
+async function ownerOf(clientPort: number, serverPort = 0): Promise<number | undefined> {
+  const loopback = (port: number): string => `(?:0{16}FFFF0000)?0100007F:${port.toString(16).padStart(4, "0")}`;
+  const row = new RegExp(`: ${loopback(clientPort)} ${loopback(serverPort)} ${ESTABLISHED} (?:\\S+ +){3}(\\d+)`, "i");
+  // Twice over, since a table that changes while it is read can skip a row.
+  for (const table of ["tcp", "tcp6", "tcp", "tcp6"]) {
+    const owner = row.exec(await readFile(`/proc/net/${table}`, "latin1").catch(() => ""))?.[1];
+    if (owner !== undefined) return Number(owner);
+  }
+  return undefined;
+}
+
+/** Makes the token on first use. Of two servers that start at once, the first one's link wins. */
+function storedToken(path: string): string {
+  const read = (): string | undefined => readPrivate(path, "invalid_config")?.trim();
+  if (read() === undefined) {
+    const draft = `${path}.${process.pid}`;
+    try {
+      writeAtomically(draft, `${newKey().toString("base64url")}\n`);
+      linkSync(draft, path);
+    } catch (error) {
+      log("info", `storing a token failed: ${(error as Error).message}`);
+    }
+    if (existsSync(draft)) rmSync(draft);
+  }
+  const token = read();
+  if (token) return token;
+  throw new Failure("invalid_config", `${path} is empty or cannot be written. Remove it, or set HAPPY_MCP_HTTP_TOKEN.`);
 }

@@ -91,8 +91,8 @@ function locate(shell: Shell, path: string | undefined): Script {
   const named = `./${inside(shell, path)}`;
   return sh`
     [ -e ${named} ] || ${new Failure("not_found", "There is no such file.", { path })}
-    file=$(realpath ${named}); root=$(pwd -P)
-    case "$file/" in "${sh`\${root%/}`}"/*) ;; *) ${outsideFolder()} ;; esac`;
+    file=$(realpath ${named}); root=$(pwd -P | sed 's,/$,,')
+    case "$file/" in "$root"/*) ;; *) ${outsideFolder()} ;; esac`;
 }
 
 export const readFile = action({

@@ -6,6 +6,7 @@ import type { Session } from "./session";
 import { checkLaunch, type Launch, launch } from "./session-launch";
 import { conversationOf } from "./session-resume";
 import { modeOf } from "./session-rights";
+import { clip } from "./text";
 import { until } from "./waiting";
 
 const REPLAY_MS = 30_000;
@@ -23,7 +24,15 @@ async function callDaemon(scope: Scope, session: Session, method: string, params
   const computer = await scope.daemonOf(session);
   const result = await computer.call(method, { directory: session.metadata.path, [idField]: id, ...params });
   if (result.type === "success") return result;
-  throw new Failure("action_failed", "The daemon could not read or copy the conversation.", { reason: result.error });
+  if (/unknown variant `thread.rollback`/.test(String(result.error))) {
+    throw new Failure(
+      "unsupported",
+      "Happy rolls back with a call that this version of Codex no longer has. Fork instead.",
+    );
+  }
+  throw new Failure("action_failed", "The daemon could not read or copy the conversation.", {
+    reason: clip(String(result.error), 500),
+  });
 }
 
 /** The session's prompts as its agent recorded them, oldest first. */

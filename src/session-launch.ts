@@ -9,6 +9,7 @@ import type { Scope } from "./scope";
 import type { Session } from "./session";
 import type { Notes } from "./session-metadata";
 import { askingMode, requireUnderCeiling } from "./session-rights";
+import { outwaitFirstRead } from "./session-send";
 import { checkModel, rememberSettings } from "./session-settings";
 import { stop } from "./session-stop";
 import { until } from "./waiting";
@@ -201,6 +202,7 @@ class Launcher {
       throw error;
     }
     await connected;
+    await outwaitFirstRead(session, performance.now());
     return session;
   }
 }

@@ -9,7 +9,7 @@ import type { Scope } from "./scope";
 import type { Session } from "./session";
 import { reserveRoom } from "./session-launch";
 import { modeOf, requireUnderCeiling } from "./session-rights";
-import { outwaitDeafness } from "./session-send";
+import { outwaitFirstRead } from "./session-send";
 import { rememberSettings } from "./session-settings";
 import { awaitExit } from "./session-stop";
 import { until } from "./waiting";
@@ -116,5 +116,5 @@ export async function relaunch(scope: Scope, session: Session, policy: Policy, p
       dangerouslySkipPermissions: false,
     },
   });
-  await outwaitDeafness(session);
+  await outwaitFirstRead(session);
 }

@@ -11,7 +11,9 @@ import type { Turn } from "./session-turns";
 import { type Patience, until } from "./waiting";
 
 const SETTLE_MS = 500;
-const DEAF_AT_MOST_MS = 60_000;
+const PROBE_MS = 3_000;
+const FIRST_READ_MS = 300;
+const FIRST_READ_AT_MOST_MS = 60_000;
 
 export interface Image {
   name: string;
@@ -71,7 +73,7 @@ export function checkMessageSize(text: string): void {
 export function send(session: Session, message: Message, policy: Policy): Promise<Sent> {
   return session.outbox.add(async () => {
     await session.requireAlive();
-    await outwaitDeafness(session);
+    await outwaitFirstRead(session);
     // The last words of the previous turn should not land after this message.
     await until([session.changes], () => !session.state.settling, { ms: SETTLE_MS });
     const { meta, change } = checkMessage(session, message, policy);
@@ -130,16 +132,17 @@ export async function awaitTurn(session: Session, seq: number, patience: Patienc
 }
 
 /**
- * A resumed process reads its whole history, a hundred messages to a request, and throws it away along with
- * whatever is stored meanwhile. It gives no sign of having finished, so allow for each request generously.
+ * A process that has just connected reads its whole history, a hundred messages to a request. A message stored
+ * meanwhile is run twice by a new process, and thrown away by a resumed one. Nothing shows that it has finished,
+ * so allow for each request generously.
  */
-export async function outwaitDeafness(session: Session): Promise<void> {
+export async function outwaitFirstRead(session: Session, connectedAt = session.revivedAt): Promise<void> {
   const askedAt = performance.now();
-  if (askedAt - session.revivedAt > DEAF_AT_MOST_MS) return;
-  await session.channel.responds(DEAF_AT_MOST_MS / 10);
+  if (askedAt - connectedAt > FIRST_READ_AT_MOST_MS) return;
+  await session.channel.responds(PROBE_MS);
   const requestMs = 3 * (performance.now() - askedAt) + 50;
   const requests = Math.ceil((session.history.knownSeq + 1) / 100);
-  await Bun.sleep(Math.max(0, session.revivedAt + 400 + requests * requestMs - performance.now()));
+  await Bun.sleep(Math.max(0, connectedAt + FIRST_READ_MS + requests * requestMs - performance.now()));
   session.revivedAt = -Infinity;
 }
 

@@ -108,6 +108,8 @@ export class SessionState {
   observePrompt(prompt: Entry, before: State): void {
     if (this.thinking !== undefined && !before.settling) prompt.queued = before.status !== "idle";
     if (!this.hasHeartbeats) this.thinking = undefined;
+    // A resumed process never runs what was sent while it was down.
+    if (this.life === "stopped") this.stoppedAtSeq = prompt.seq;
   }
 
   at(now: number, { entries, agent, agentState, restartSeq, current }: Facts): State {
@@ -173,7 +175,11 @@ class Tail {
       reader.close();
     }
     const previous = reader.turns.at(-1);
-    if (previous?.end && !previous.sealed && !this.passed(this.closedTurnSettlesAt(previous, previous.end)))
+    if (
+      previous?.end &&
+      !previous.sealed &&
+      !this.passed(this.closedTurnSettlesAt(previous, previous.end, hasRequests))
+    )
       return previous;
 
     const lastSign = Math.max(previous?.last.seenAt ?? -Infinity, reader.waiting.at(-1)?.seenAt ?? -Infinity);
@@ -197,9 +203,11 @@ class Tail {
     return last.seenAt + (mayHaveEnded && !markerDue ? SETTLE_MS.likely : SETTLE_MS.overdue);
   }
 
-  private closedTurnSettlesAt({ last, reply, outcome }: Turn, end: Entry): number {
-    if (!this.moment.agent.looseTurns) return -Infinity;
+  private closedTurnSettlesAt({ last, reply, outcome }: Turn, end: Entry, hasRequests: boolean): number {
     const seenAt = Math.max(last.seenAt, end.seenAt);
+    // The agent's state trails its messages, and may be about to say that the request was cancelled.
+    if (hasRequests) return seenAt + SETTLE_MS.replyDue;
+    if (!this.moment.agent.looseTurns) return reply || outcome ? -Infinity : seenAt + SETTLE_MS.likely;
     if (end.kind !== "turn-end") return seenAt + SETTLE_MS.agreed;
     if (!reply && !outcome) return this.moment.current ? seenAt + SETTLE_MS.replyDue : seenAt + SETTLE_MS.expired;
     return seenAt + (this.reader.pauseAfter(end) && !outcome ? SETTLE_MS.agreed : SETTLE_MS.likely);

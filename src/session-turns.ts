@@ -203,6 +203,7 @@ export class TurnReader {
 
   private readNotice(notice: Entry): void {
     if (!notice.outcome) return;
+    if (this.running && this.endedLongBefore(this.running, notice)) this.close();
     const previous = this.turns.at(-1);
     // Claude repeats its last error when it next restarts.
     if (previous && outcomeOf(previous) === "failed" && notice.text.includes("returned an error result")) return;
@@ -221,9 +222,16 @@ export class TurnReader {
   private isPast(turn: Turn, entry: Entry): boolean {
     if (!this.clues.agent.looseTurns || entry.subagent || turn.last.kind === "typed") return false;
     const pause = this.pauseAfter(turn.last);
-    if (pause?.to !== undefined) return pause !== this.pauseAfter(entry);
+    if (pause?.to !== undefined && pause !== this.pauseAfter(entry)) return true;
     // Within one turn, a tool call stands between any two texts.
     return this.waiting.length > 0 && turn.reply !== undefined && (entry.kind === "text" || entry.kind === "thinking");
+  }
+
+  /** A notice has no time on the agent's clock, so it is placed by when it was stored. */
+  private endedLongBefore({ last }: Turn, notice: Entry): boolean {
+    const pause = this.pauseAfter(last);
+    const time = last.time - this.clockAheadMs + notice.storedAt - last.storedAt;
+    return pause?.to !== undefined && time - pause.from > DELIVERY_MS;
   }
 
   private isLateFor({ end, reply, sealed, outcome }: Turn, entry: Entry): boolean {
@@ -232,7 +240,9 @@ export class TurnReader {
     if (end.kind !== "turn-end" || entry.time - end.time > LATE_MS) return false;
     if (this.waiting.length === 0) return true;
     const pause = this.pauseAfter(end);
-    return pause?.to === undefined ? !reply && !outcome : pause === this.pauseAfter(entry);
+    // Heartbeats can be dropped, so a long pause may hide a whole turn.
+    const sawBothEdges = pause?.to !== undefined && pause.to - pause.from < LATE_MS && this.cameDuring(pause, end);
+    return sawBothEdges ? pause === this.pauseAfter(entry) : !reply && !outcome;
   }
 
   /** A new turn takes the oldest prompt, and those that were queued behind it with the same settings. */

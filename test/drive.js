@@ -24,3 +24,17 @@ export function pending({ sessionId, status, pendingPermissions }) {
   expect(pendingPermissions).toHaveLength(1);
   return { sessionId, requestId: pendingPermissions[0].requestId };
 }
+
+/** Runs git in a folder, as a user with no configuration would. */
+export function git(folder, ...args) {
+  const env = { PATH: "/usr/bin:/bin", HOME: folder, GIT_CONFIG_NOSYSTEM: "1" };
+  const identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"];
+  const { stdout, stderr, exitCode } = Bun.spawnSync(["git", ...identity, ...args], { cwd: folder, env });
+  if (exitCode !== 0) throw new Error(`git ${args.join(" ")}: ${stderr}`);
+  return stdout.toString().trim();
+}
+
+/** The error code of an action that has to fail. */
+export async function refusal(mcp, actionId, input) {
+  return (await mcp.fail("action_execute", { actionId, input })).errorCode;
+}

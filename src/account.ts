@@ -1,5 +1,5 @@
 import { Computer } from "./computer";
-import { Failure } from "./errors";
+import { Failure, hasCode } from "./errors";
 import { inBackground, log } from "./log";
 import type { HostRecord, Relay, Update } from "./relay";
 import { HIDDEN_RESUME_MS, type Mirror, Session } from "./session";
@@ -18,6 +18,8 @@ export class Account implements Mirror {
 
   private readonly sessionsById = new Map<string, Session>();
   private readonly fetching = new Map<string, Promise<Session | undefined>>();
+  /** A list that was already on its way may still hold these. */
+  private readonly justDeleted = new Set<string>();
   private readonly syncs = new Queue();
   private readonly ticker = setInterval(() => this.tick(), TICK_MS).unref();
   private pendingSyncs = 0;
@@ -37,6 +39,7 @@ export class Account implements Mirror {
 
   /** Whether what we hold may be out of date. */
   get stale(): boolean {
+    if (this.relay.socket.isSuspect) return true;
     return !this.live && (this.wasCutOff || performance.now() - (this.syncedAt ?? 0) > CONNECT_GRACE_MS);
   }
 
@@ -52,8 +55,25 @@ export class Account implements Mirror {
 
   /** The relay's list of active sessions leaves out those that were resumed within a minute of stopping. */
   async findResumedSessions(): Promise<void> {
-    this.resumedSessions ??= this.adoptRecentlyChanged().catch((error) => log("info", `listing failed: ${error}`));
+    if (this.stale) return;
+    this.resumedSessions ??= this.adoptRecentlyChanged().catch((error) => {
+      this.resumedSessions = undefined;
+      log("info", `listing failed: ${error}`);
+    });
     await this.resumedSessions;
+  }
+
+  /** Readies sessions for a list. One whose history cannot be read is shown by its record and its heartbeats. */
+  async prepare(sessions: Session[]): Promise<void> {
+    if (this.stale) return;
+    const attempts = sessions.map(async (session) => {
+      const ready = session.ready().catch((error) => {
+        if (hasCode(error, "session_not_found")) this.onDeleted(session.id);
+        log("info", `reading ${session.id} failed: ${error}`);
+      });
+      if (!session.history.isFailing) await ready;
+    });
+    await Promise.all(attempts);
   }
 
   async session(id: string): Promise<Session | undefined> {
@@ -102,16 +122,19 @@ export class Account implements Mirror {
 
   private async refresh(): Promise<void> {
     const askedAt = performance.now();
+    this.justDeleted.clear();
     const unlisted = new Set(this.sessionsById.values());
     const formerComputers = new Set(this.computers.keys());
     const [computers, active] = await Promise.all([this.relay.computers(), this.relay.activeSessions()]);
-    for (const record of computers) formerComputers.delete(this.adoptComputer(record, askedAt).id);
+    const exists = ({ channel }: HostRecord): boolean => !this.justDeleted.has(channel.id);
+    for (const record of computers.filter(exists)) formerComputers.delete(this.adoptComputer(record, askedAt).id);
     for (const id of formerComputers) this.computers.delete(id);
-    for (const record of active) unlisted.delete(this.adopt(record, askedAt));
+    for (const record of active.filter(exists)) unlisted.delete(this.adopt(record, askedAt));
 
     for (const session of unlisted) if (session.life === "stopped" && !session.history.held) this.forget(session);
     await Promise.all([...unlisted].filter(({ id }) => this.sessionsById.has(id)).map(({ id }) => this.fetch(id)));
-    await Promise.all([...this.sessionsById.values()].map(({ history }) => history.catchUp()));
+    // One history that cannot be read must not hold up the rest. The ticker tries it again.
+    await Promise.allSettled([...this.sessionsById.values()].map(({ history }) => history.catchUp()));
   }
 
   private async adoptRecentlyChanged(): Promise<void> {
@@ -127,7 +150,7 @@ export class Account implements Mirror {
       this.fetching.get(id) ??
       this.relay
         .session(id)
-        .then((record) => (record ? this.adopt(record, askedAt) : this.onDeleted(id)))
+        .then((record) => (record && !this.justDeleted.has(id) ? this.adopt(record, askedAt) : this.onDeleted(id)))
         .finally(() => this.fetching.delete(id));
     this.fetching.set(id, fetching);
     return fetching;
@@ -152,6 +175,8 @@ export class Account implements Mirror {
   }
 
   private onDeleted(id: string): undefined {
+    this.justDeleted.add(id);
+    this.computers.delete(id);
     this.sessionsById.get(id)?.onDeleted();
     this.sessionsById.delete(id);
   }
@@ -159,21 +184,22 @@ export class Account implements Mirror {
   private apply(update: Update): unknown {
     const session = this.sessionsById.get(update.id);
     const computer = this.computers.get(update.id);
-    const discover = (): void => inBackground("fetching a session", this.fetch(update.id));
     switch (update.type) {
       case "session-beat":
-        if (!update.active) return session?.onEnd();
-        return session ? session.onBeat(update.thinking, update.hostTime) : this.live && discover();
+        // Until we have caught up, the list that is on its way will bring every session that beats.
+        if (!session) return (this.live || !update.active) && this.discover(update);
+        return update.active ? session.onBeat(update.thinking, update.hostTime) : session.onEnd();
       case "message":
-        return session?.history.receive(session.channel.readMessage(update.row));
+        return session ? session.history.receive(session.channel.readMessage(update.row)) : this.discover(update);
       case "session":
-        return session ? session.onUpdate(update) : discover();
+        return session ? session.onUpdate(update) : this.discover(update);
       case "queue-empty":
         return session?.onQueueEmpty();
       case "new-session":
         this.adopt(update.record, performance.now());
         return this.changes.emit();
       case "session-deleted":
+      case "computer-deleted":
         return this.onDeleted(update.id);
       case "computer-beat":
         return computer?.onBeat(update.active);
@@ -181,11 +207,15 @@ export class Account implements Mirror {
         return computer?.onMetadata(update.metadata);
       case "new-computer":
         return this.adoptComputer(update.record, performance.now());
-      case "computer-deleted":
-        return this.computers.delete(update.id);
       default:
         return undefined;
     }
+  }
+
+  /** News of a session that we do not hold is applied afterwards, since the record that we get may be older. */
+  private discover(update: Update): void {
+    const applied = this.fetch(update.id).then((session) => session && this.apply(update));
+    inBackground("fetching a session", applied);
   }
 
   private onConnectionChange(): void {
@@ -210,7 +240,7 @@ export class Account implements Mirror {
     const due = !this.live || now - (this.syncedAt ?? now) > this.cacheMs;
     if (connected && due && this.pendingSyncs === 0) inBackground("syncing", this.sync());
     for (const session of this.sessionsById.values()) {
-      if (this.live && isAgentSession(session)) session.checkPulse();
+      if (this.live && isAgentSession(session)) session.onTick();
       if (this.live && session.history.loaded && !session.history.current)
         inBackground("catching up", session.history.catchUp());
       if (now - session.history.usedAt > this.cacheMs) session.history.trim();

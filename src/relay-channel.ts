@@ -1,5 +1,5 @@
 import { Failure } from "./errors";
-import { asList, asObject, asText, isObject, type Json } from "./json";
+import { asNumber, asObject, asText, isObject, type Json } from "./json";
 import type { RelayHttp } from "./relay-http";
 import type { RelaySocket } from "./relay-socket";
 import type { Sealed, Vault } from "./relay-vault";
@@ -82,8 +82,8 @@ export class Channel {
   /** Stores messages in one transaction. The relay keeps one message for each `localId`. */
   async post(drafts: { localId: string; body: Json }[]): Promise<StoredMessage[]> {
     const messages = drafts.map(({ localId, body }) => ({ localId, content: this.vault.seal(body) }));
-    const stored = await this.http.json<Json>("POST", this.route("v3", "messages"), { messages });
-    return asList(stored.messages).map((row) => {
+    const { rows } = await this.http.list("POST", this.route("v3", "messages"), "messages", { messages });
+    return rows.map((row) => {
       const c = messages.find(({ localId }) => localId === asObject(row).localId)?.content;
       return this.readMessage({ ...asObject(row), content: { c } });
     });
@@ -92,8 +92,8 @@ export class Channel {
   readMessage(row: unknown): StoredMessage {
     const { seq, createdAt, localId, content } = asObject(row);
     return {
-      seq: Number(seq),
-      storedAt: Number(createdAt),
+      seq: Number.isInteger(seq) && Number(seq) <= NEWEST_SEQ ? Number(seq) : 0,
+      storedAt: asNumber(createdAt) ?? 0,
       localId: asText(localId),
       open: () => this.vault.open(asObject(content).c as Sealed),
     };
@@ -154,9 +154,9 @@ export class Channel {
   }
 
   private async page(query: string): Promise<MessagePage> {
-    const { messages, hasMore } = await this.http.json<Json>("GET", `${this.route("v3", "messages")}?${query}`);
-    const rows = asList(messages).map((row) => this.readMessage(row));
-    return { messages: rows.sort((a, b) => a.seq - b.seq), hasMore: hasMore === true };
+    const { rows, hasMore } = await this.http.list("GET", `${this.route("v3", "messages")}?${query}`, "messages");
+    const messages = rows.map((row) => this.readMessage(row));
+    return { messages: messages.sort((a, b) => a.seq - b.seq), hasMore: hasMore === true };
   }
 
   private route(version: string, tail: string): string {

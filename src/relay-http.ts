@@ -1,5 +1,5 @@
 import { Failure } from "./errors";
-import { asObject, asText, isObject, type Json, parseJson } from "./json";
+import { asList, asObject, asText, isObject, type Json, parseJson } from "./json";
 import { log } from "./log";
 import { PRODUCT } from "./product";
 import { backoffMs, Changes, shared, until } from "./waiting";
@@ -12,6 +12,8 @@ const CLOCK_JUMP_MS = 5_000;
 const TRANSFER_MS = 120_000;
 /** A slow uplink needs this long for each byte before the relay can begin to answer. */
 const UPLOAD_MS_PER_BYTE = 0.02;
+/** Bun keeps this many idle connections. */
+const POOL_SIZE = 64;
 
 export interface Answer {
   status: number;
@@ -28,6 +30,10 @@ interface Login {
 export class RelayHttp {
   private token: string | undefined;
   private clockOffset: number | undefined;
+  private underWay = 0;
+  /** How many connections `fetch` may have kept open. */
+  private pooled = 0;
+  private isPoolSuspect = false;
   private readonly networkChanged = new Changes();
 
   constructor(
@@ -50,8 +56,14 @@ export class RelayHttp {
     if (this.token === token) this.token = undefined;
   }
 
+  /** The socket died without a word, so the idle connections may have too. */
+  distrustConnections(): void {
+    this.isPoolSuspect = true;
+  }
+
   /** Requests under way may be stuck on a dead connection: start them again now. */
   restartRequests(): void {
+    if (this.isPoolSuspect) this.drainPool();
     this.networkChanged.emit();
   }
 
@@ -60,11 +72,19 @@ export class RelayHttp {
     return successful(await this.send(method, path, body), path) as T;
   }
 
+  /** A successful answer that is a list, or has one in `field`. Any other must not pass for an empty list. */
+  async list(method: string, path: string, field?: string, body?: Json): Promise<Json & { rows: unknown[] }> {
+    const rowsIn = (answer: unknown): unknown => (field ? asObject(answer)[field] : answer);
+    const answer = successful(await this.send(method, path, body, (given) => Array.isArray(rowsIn(given))), path);
+    return { ...asObject(answer), rows: asList(rowsIn(answer)) };
+  }
+
   /** Any answer that the relay itself gave, refusals included. */
-  send(method: string, path: string, body?: Json): Promise<Answer> {
+  send(method: string, path: string, body?: Json, isExpected?: (body: unknown) => boolean): Promise<Answer> {
     return this.persist(async (attempt) => {
       const token = this.login && (await this.bearer());
       const answer = await this.attempt(attempt, method, path, body, token);
+      if (answer.status < 300 && isExpected?.(answer.body) === false) throw notTheRelay(answer);
       if (!token || answer.status !== 401) return answer;
       this.forgetToken(token);
       throw new Error("it refused our token");
@@ -109,6 +129,13 @@ export class RelayHttp {
     return token;
   });
 
+  /** `fetch` cannot be told to close its idle connections, so take each up with a request that nobody waits for. */
+  private drainPool(): void {
+    const signal = AbortSignal.timeout(FIRST_BYTE_MS);
+    for (let left = this.pooled; left > 0; left--) fetch(this.url, { method: "HEAD", signal }).catch(() => {});
+    this.isPoolSuspect = false;
+  }
+
   /** A Date header is rounded down, so the highest reading is the best, unless the clock itself has been set back. */
   private readClock(date: number): void {
     const offset = date - performance.now();
@@ -143,6 +170,7 @@ export class RelayHttp {
     const giveUp = (): void => stuck.abort(new Error("no answer"));
     const stopListening = this.networkChanged.listen(giveUp);
     let timer = setTimeout(giveUp, FIRST_BYTE_MS * Math.min(attempt + 1, 3) + (body?.length ?? 0) * UPLOAD_MS_PER_BYTE);
+    this.pooled = Math.min(Math.max(this.pooled, ++this.underWay), POOL_SIZE);
     try {
       const response = await fetch(this.url + path, {
         method,
@@ -161,10 +189,11 @@ export class RelayHttp {
       const answer = { status: response.status, body: parseJson(await response.text()) };
       log("debug", `${method} ${path} ${answer.status}`);
       if (isPassing(answer.status)) throw new Error(`HTTP ${answer.status}`);
-      if (typeof answer.body !== "object") throw new Error(`HTTP ${answer.status} with a page that is not the relay's`);
+      if (!answer.body || typeof answer.body !== "object") throw notTheRelay(answer);
       this.readClock(Date.parse(response.headers.get("date") ?? ""));
       return answer;
     } finally {
+      this.underWay--;
       clearTimeout(timer);
       stopListening();
     }
@@ -172,6 +201,8 @@ export class RelayHttp {
 }
 
 const isPassing = (status: number): boolean => status === 429 || status >= 500;
+
+const notTheRelay = ({ status }: Answer): Error => new Error(`HTTP ${status} with a page that is not the relay's`);
 
 export function successful({ status, body }: Answer, path: string): unknown {
   if (status < 300) return body;

@@ -43,6 +43,11 @@ export class RelaySocket {
     return this.socket !== undefined;
   }
 
+  /** Connected in name only: after a sleep, calls can come before the timer that notices. */
+  get isSuspect(): boolean {
+    return this.connected && this.quietMs() > DEAD_AFTER_MS;
+  }
+
   open(attempt = 0): void {
     const pause = attempt === 0 ? FIRST_DIAL_MS : backoffMs(attempt + 1, REDIAL_CAP_MS);
     this.timer = setTimeout(() => this.open(attempt + 1), pause);
@@ -132,7 +137,7 @@ export class RelaySocket {
 
   private receive(frame: Frame): void {
     // After a freeze or a sleep, what is buffered is old news that would pass for fresh.
-    if (frame.type === "closed" || this.quietMs() > DEAD_AFTER_MS) return void this.lose("it was interrupted");
+    if (frame.type === "closed" || this.isSuspect) return void this.lose("it was interrupted");
     this.markHeard();
     if (frame.type === "ping") this.socket?.send(frames.pong);
     if (frame.type === "ack") this.acks.get(frame.ackId)?.(frame.reply);
@@ -144,7 +149,7 @@ export class RelaySocket {
 
   private watchForSilence(): void {
     const quietMs = this.quietMs();
-    if (quietMs >= DEAD_AFTER_MS) return void this.lose("it went silent");
+    if (this.isSuspect) return void this.lose("it went silent");
     const pinging = quietMs >= PING_AFTER_MS;
     if (pinging) this.socket?.send(frames.event(["ping"], ++this.lastAckId));
     const nextMs = pinging ? Math.min(PING_AFTER_MS, DEAD_AFTER_MS - quietMs) : PING_AFTER_MS - quietMs;
@@ -164,6 +169,7 @@ export class RelaySocket {
   private lose(problem: string): void {
     log("info", `lost the relay: ${problem}`);
     this.problem = problem;
+    if (this.isSuspect) this.http.distrustConnections();
     this.replace(undefined);
     if (!this.closed) this.timer = setTimeout(() => this.open(1), backoffMs(0, REDIAL_CAP_MS));
   }
@@ -190,5 +196,10 @@ export class RelaySocket {
 /** Bun's `fetch` reads these variables itself; its WebSocket has to be told, and then honours NO_PROXY. */
 function proxyFor(url: string): string | undefined {
   const name = url.startsWith("https") ? "https_proxy" : "http_proxy";
-  return process.env[name] || process.env[name.toUpperCase()] || undefined;
+  const given = process.env[name] || process.env[name.toUpperCase()];
+  if (!given) return undefined;
+  const proxy = given.includes("://") ? given : `http://${given}`;
+  // Bun's own complaint would quote the proxy's password.
+  if (/^https?:$/.test(URL.parse(proxy)?.protocol ?? "")) return proxy;
+  throw new Error(`${name.toUpperCase()} is not the URL of an HTTP proxy`);
 }

@@ -46,13 +46,13 @@ export class Relay {
     });
   }
 
-  async computers(): Promise<HostRecord[]> {
-    return this.readRecords(await this.http.json("GET", "/v1/machines"));
+  computers(): Promise<HostRecord[]> {
+    return this.records("/v1/machines");
   }
 
   async activeSessions(): Promise<HostRecord[]> {
-    const { sessions } = await this.http.json<Json>("GET", `/v2/sessions/active?limit=${ACTIVE_LIMIT}`);
-    if (asList(sessions).length < ACTIVE_LIMIT) return this.readRecords(sessions);
+    const listed = await this.records(`/v2/sessions/active?limit=${ACTIVE_LIMIT}`, "sessions");
+    if (listed.length < ACTIVE_LIMIT) return listed;
     const active: HostRecord[] = [];
     for await (const record of this.sessions()) if (record.active) active.push(record);
     return active;
@@ -92,15 +92,16 @@ export class Relay {
     return asText((await this.http.json<Json>("GET", `/v1/connect/${encodeURIComponent(vendor)}/token`)).token);
   }
 
-  private async page(query: { before?: string; changedSince?: number; limit?: number }): Promise<HostRecord[]> {
+  private page(query: { before?: string; changedSince?: number; limit?: number }): Promise<HostRecord[]> {
     const search = new URLSearchParams({ limit: String(query.limit ?? PAGE_LIMIT) });
     if (query.before) search.set("cursor", `cursor_v1_${query.before}`);
     if (query.changedSince) search.set("changedSince", query.changedSince.toFixed());
-    return this.readRecords((await this.http.json<Json>("GET", `/v2/sessions?${search}`)).sessions);
+    return this.records(`/v2/sessions?${search}`, "sessions");
   }
 
-  private readRecords(rows: unknown): HostRecord[] {
-    return asList(rows).map((row) => this.readRecord(asObject(row)));
+  private async records(path: string, field?: string): Promise<HostRecord[]> {
+    const { rows } = await this.http.list("GET", path, field);
+    return rows.map((row) => this.readRecord(asObject(row)));
   }
 
   private readRecord(row: Json): HostRecord {
@@ -120,7 +121,8 @@ export class Relay {
 
   private readUpdate({ name, argument }: SocketEvent): Update | undefined {
     const event = asObject(name === "update" ? asObject(argument).body : argument);
-    const id = String(event.sid ?? event.sessionId ?? event.machineId ?? event.artifactId ?? event.id);
+    const id = asText(event.sid ?? event.sessionId ?? event.machineId ?? event.artifactId ?? event.id);
+    if (!id) return undefined;
     const beat = (type: "session-beat" | "computer-beat"): Update => {
       const hostTime = asNumber(event.activeAt) ?? 0;
       return { type, id, active: event.active === true, thinking: event.thinking === true, hostTime };

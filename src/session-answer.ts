@@ -12,6 +12,7 @@ import { planMessage, rememberSettings } from "./session-settings";
 import { until } from "./waiting";
 
 const CONFIRM_MS = 6_000;
+const RECORD_MS = 1_000;
 const RECONNECT_MS = 15_000;
 const ATTEMPTS = 4;
 
@@ -176,10 +177,13 @@ async function answer(session: Session, request: Request, params: Json & { appro
         return false;
       },
     );
-    await until([session.changes], settled, { ms: acknowledged ? CONFIRM_MS : CONFIRM_MS / 6 });
-    await until([session.changes], () => settled() || session.mirror.live, { ms: RECONNECT_MS });
+    if (acknowledged) await until([session.changes], settled, { ms: CONFIRM_MS });
+    if (!(await until([session.changes], () => settled() || session.mirror.live, { ms: RECONNECT_MS }))) break;
+    // The agent may have been cut off as well, with our answer in hand and its own record of it unsent.
+    if (!settled() && (await session.hearWithin(CONFIRM_MS)))
+      await until([session.changes], settled, { ms: RECORD_MS });
     // Only an answer that was lost on the way is worth giving again.
-    if (acknowledged || !session.mirror.live) break;
+    if (acknowledged) break;
   }
   if (!settled()) {
     throw new Failure(

@@ -26,11 +26,14 @@ export class History {
   lastSeq = 0;
   loaded: boolean;
   usedAt = performance.now();
+  /** The last attempt to load it failed. */
+  isFailing = false;
 
   private holders = 0;
   /** Messages that came before their turn. */
   private readonly early = new Map<number, StoredMessage>();
   private readonly olderPages = new Queue();
+  private loading: Promise<void> | undefined;
 
   constructor(
     private readonly channel: Channel,
@@ -55,7 +58,13 @@ export class History {
 
   /** Makes sure of the tail. A first load fetches `count` messages. */
   async load(count = TAIL): Promise<void> {
-    if (!this.loaded) await this.olderPages.add(() => this.loadTail(count));
+    if (!this.loaded) {
+      this.loading ??= this.loadTail(count).finally(() => {
+        this.loading = undefined;
+        this.isFailing = !this.loaded;
+      });
+      await this.loading;
+    }
     if (!this.current) await this.catchUp();
   }
 
@@ -136,7 +145,6 @@ export class History {
   });
 
   private async loadTail(count: number): Promise<void> {
-    if (this.loaded) return;
     const target = this.knownSeq;
     const { messages, hasMore } = await this.channel.messagesBefore(Infinity, count);
     this.entries = messages.flatMap((message) => this.read(message));

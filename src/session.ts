@@ -6,16 +6,11 @@ import type { HostRecord, Relay } from "./relay";
 import type { Channel, Versioned } from "./relay-channel";
 import { History } from "./session-history";
 import { changeMetadata, type Metadata, type MetadataChange, readMetadata } from "./session-metadata";
+import { BEAT_DUE_MS, Pulse } from "./session-pulse";
 import { type AgentState, readAgentState } from "./session-requests";
 import { SessionState, type State } from "./session-state";
-import { Changes, lazy, Queue, shared, until } from "./waiting";
+import { Changes, lazy, Queue, until } from "./waiting";
 
-/** Heartbeats come every two seconds. */
-const BEAT_DUE_MS = 3_000;
-const SILENT_MS = 5_000;
-const PROBE_MS = 3_000;
-/** After the relay restarts, hosts take this long to come back. */
-const RETURN_MS = 8_000;
 /** An agent that has a message and is not even thinking stalls sooner. */
 const UNSTARTED_MS = 30_000;
 /** The stored time of the last heartbeat lags by up to 35 s. */
@@ -47,17 +42,13 @@ export class Session {
   /** When it last came back from being stopped or offline. */
   revivedAt = -Infinity;
 
-  private readonly heard = new Changes();
+  private readonly pulse: Pulse;
   private readonly tracker = new SessionState();
   private stored: Pick<HostRecord, "metadata" | "state" | "activeAt">;
   private openMetadata: () => Metadata;
   private openAgentState: () => AgentState;
   private cached: State | undefined;
   private timer: Timer | undefined;
-  private readonly noticedAt = performance.now();
-  /** When we last had first-hand word that it runs, and that it had ended. */
-  private heardAt = -Infinity;
-  private endedAt = -Infinity;
   private wasStalled = false;
   private doubt: Promise<unknown> | undefined;
 
@@ -75,6 +66,10 @@ export class Session {
       relayNow: () => mirror.relay.http.now(),
       onPrompt: (prompt) => this.tracker.observePrompt(prompt, this.state),
       onChange: () => this.changed(),
+    });
+    this.pulse = new Pulse(this.channel, mirror.relay.socket, {
+      onResponse: () => this.onResponse(),
+      onSilence: () => this.onSilence(),
     });
     if (!record.active) this.tracker.life = "stopped";
   }
@@ -115,9 +110,10 @@ export class Session {
     return this.mirror.live && this.state.status === "active" && this.quietMs > limitMs;
   }
 
+  /** Only `changed` renews it, also when time runs out, so that no change can pass a waiter by. */
   get state(): State {
+    if (this.cached) return this.cached;
     const now = performance.now();
-    if (this.cached && now < this.cached.expiresAt) return this.cached;
     const { replayedSeq = 0, restartSeq = 0 } = this.metadata.notes;
     const { entries, floor } = this.history;
     this.cached = this.tracker.at(now, {
@@ -137,7 +133,7 @@ export class Session {
   async ready(firstLoad?: number): Promise<this> {
     await Promise.all([this.history.loaded || this.history.load(firstLoad), this.doubt]);
     // A silent session has had its chance, and one that the relay hides will send no heartbeat.
-    const patience = { ms: this.noticedAt + BEAT_DUE_MS - performance.now() };
+    const patience = { ms: this.pulse.noticedAt + BEAT_DUE_MS - performance.now() };
     const isClear = (): boolean => !this.state.unsure && !this.state.settling;
     if (patience.ms > 0 && !isClear()) await until([this.changes], isClear, patience);
     return this;
@@ -146,7 +142,7 @@ export class Session {
   /** Fails at once for a session that is gone, where the relay would take 15 s to. */
   async requireAlive(): Promise<void> {
     await this.mirror.relay.socket.ready();
-    if (this.life === "alive" && performance.now() - this.heardAt > BEAT_DUE_MS) await this.probe();
+    if (this.life === "alive" && this.pulse.isOverdue) await this.probe();
     const gone = this.goneFailure();
     if (gone) throw gone;
   }
@@ -171,27 +167,13 @@ export class Session {
     return asObject(asObject(asObject(this.channel.vault.open(this.stored.state.value)).completedRequests)[requestId]);
   }
 
-  /** Finds out whether the process is there. Only silence on a link that works counts against it. */
-  readonly probe = shared(async (): Promise<void> => {
-    const { socket } = this.mirror.relay;
-    await socket.ready();
-    const { connections } = socket;
-    const startedAt = performance.now();
-    const ms = Math.max(PROBE_MS, connections > 1 ? socket.connectedAt + RETURN_MS - startedAt : 0);
-    if (await this.hearWithin(ms)) return;
-    const linkHeld = (await socket.works()) && socket.connections === connections;
-    if (linkHeld && this.heardAt < startedAt && this.life === "alive") {
-      this.tracker.life = "offline";
-      this.changed();
-    }
-  });
+  /** Brings `life` up to date by asking the process. */
+  probe(): Promise<void> {
+    return this.pulse.probe();
+  }
 
-  /** Asks the process for a sign of life, which may also be a heartbeat. */
-  async hearWithin(ms: number): Promise<boolean> {
-    const startedAt = performance.now();
-    void this.channel.responds(ms).then((responded) => responded && this.endedAt < startedAt && this.onResponse());
-    await until([this.heard, this.changes], () => Math.max(this.heardAt, this.endedAt) >= startedAt, { ms });
-    return this.heardAt >= startedAt;
+  hearWithin(ms: number): Promise<boolean> {
+    return this.pulse.hearWithin(ms);
   }
 
   /** Takes in the relay's record, which was asked for at `askedAt` and may be older than what we have heard since. */
@@ -199,14 +181,15 @@ export class Session {
     this.stored.activeAt = record.activeAt;
     this.history.knownSeq = Math.max(this.history.knownSeq, record.seq);
     this.onUpdate(record);
-    if (Math.max(this.heardAt, this.endedAt) > askedAt) return;
+    const { pulse } = this;
+    if (pulse.lastWordAt > askedAt) return;
 
     const ageMs = this.mirror.relay.http.now() - Math.max(record.activeAt, record.updatedAt);
     if (record.active) {
       if (this.life === "stopped") this.tracker.life = "alive";
-      if (ageMs > STORED_BEAT_LAG_MS && this.life === "alive" && this.heardAt === -Infinity) this.resolveDoubt();
+      if (ageMs > STORED_BEAT_LAG_MS && this.life === "alive" && pulse.heardAt === -Infinity) this.resolveDoubt();
     } else if (this.metadata.running && record.updatedAt > record.activeAt && ageMs < HIDDEN_RESUME_MS) {
-      this.resolveDoubt(() => this.heardAt < askedAt && this.mirror.relay.socket.connected && this.onEnd());
+      this.resolveDoubt(() => pulse.heardAt < askedAt && this.mirror.relay.socket.connected && this.onEnd());
     } else {
       this.onEnd();
     }
@@ -230,12 +213,10 @@ export class Session {
   }
 
   onBeat(thinking: boolean, hostTime: number): void {
-    const now = performance.now();
-    // A heartbeat can cross the news of its session's end.
-    if (now - this.endedAt < BEAT_DUE_MS / 3) return;
+    if (this.pulse.hasJustEnded) return;
     const isNews = thinking !== this.tracker.thinking || this.life !== "alive";
-    this.markHeard(now);
-    this.tracker.beat(thinking, hostTime, now);
+    this.markHeard();
+    this.tracker.beat(thinking, hostTime, this.pulse.heardAt);
     if (isNews || (!thinking && this.cached?.status !== "idle")) this.changed();
   }
 
@@ -245,7 +226,7 @@ export class Session {
   }
 
   onEnd(): void {
-    if (this.life !== "stopped") this.endedAt = performance.now();
+    if (this.life !== "stopped") this.pulse.markEnded();
     this.tracker.stopped(this.history.knownSeq);
     this.changed();
   }
@@ -264,10 +245,9 @@ export class Session {
     this.tracker.interrupted(this.history.knownSeq);
   }
 
-  /** The relay says nothing when a session's socket closes, so silence is the only sign of a crash. */
-  checkPulse(): void {
-    const since = Math.max(this.heardAt, this.noticedAt, this.mirror.relay.socket.connectedAt);
-    if (this.life === "alive" && performance.now() - since > SILENT_MS) inBackground("probing", this.probe());
+  /** Notices what only the passing of time can show. */
+  onTick(): void {
+    if (this.life === "alive") this.pulse.probeIfSilent();
     if (!this.history.held || this.stalled === this.wasStalled) return;
     this.wasStalled = this.stalled;
     this.changed();
@@ -290,15 +270,20 @@ export class Session {
   }
 
   private onResponse(): void {
-    this.markHeard(performance.now());
-    this.tracker.responded(this.heardAt);
+    this.markHeard();
+    this.tracker.responded(this.pulse.heardAt);
     this.changed();
   }
 
-  private markHeard(now: number): void {
-    if (this.life !== "alive") this.revivedAt = now;
-    this.heardAt = now;
-    this.heard.emit();
+  private onSilence(): void {
+    if (this.life !== "alive") return;
+    this.tracker.life = "offline";
+    this.changed();
+  }
+
+  private markHeard(): void {
+    if (this.life !== "alive") this.revivedAt = performance.now();
+    this.pulse.markHeard();
   }
 
   private resolveDoubt(then?: () => void): void {

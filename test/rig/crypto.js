@@ -68,9 +68,11 @@ export function boxFor(recipientKey, plain) {
 /** Encrypts JSON for one record. `undefined` travels as zero bytes, like the result of an RPC that returns nothing. */
 function recordCipher(scheme, key, blobElement, wrappedKey) {
   const blobKey = () => derive(key, "Happy Blobs", blobElement);
+  const encryptText = (text) => base64(scheme.seal(Buffer.from(text), key));
   return {
     wrappedKey,
-    encrypt: (value) => base64(scheme.seal(Buffer.from(JSON.stringify(value) ?? ""), key)),
+    encryptText,
+    encrypt: (value) => encryptText(JSON.stringify(value) ?? ""),
     decrypt(text) {
       if (text === null) return null;
       const plain = scheme.open(fromBase64(text), key);

@@ -15,7 +15,7 @@ export { acpMessage, agentEvent, agentText, envelope, exchange, userMessage } fr
 export { QUESTIONS } from "./model/script.js";
 export { BINARY } from "./product.js";
 
-export async function startRig() {
+export async function startRig(options = {}) {
   const workspace = openWorkspace();
   const opened = [workspace];
   const own = (resource) => {
@@ -28,15 +28,15 @@ export async function startRig() {
   };
 
   try {
-    return { ...(await assemble(workspace, own)), close };
+    return { ...(await assemble(workspace, own, options)), close };
   } catch (error) {
     await close();
     throw error;
   }
 }
 
-async function assemble(workspace, own) {
-  const relay = await startRelay(workspace);
+async function assemble(workspace, own, { relayClockAheadMs }) {
+  const relay = await startRelay(workspace, relayClockAheadMs);
   const model = own(await startModel());
   const account = await Account.create(relay.url);
   const phone = own(new Phone(account));

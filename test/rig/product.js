@@ -18,10 +18,12 @@ export function spawnCli(args, { stdin, ...options }) {
   return child;
 }
 
-export async function startMcp({ ledger, env, cwd, args = [], capabilities = {}, beforeConnect }) {
+/** `under` is a command that runs the binary in turn, such as one that caps its memory. */
+export async function startMcp({ ledger, env, cwd, args = [], under = [], capabilities = {}, beforeConnect }) {
+  const [command, ...words] = [...under, BINARY, ...args];
   const transport = new StdioClientTransport({
-    command: BINARY,
-    args,
+    command,
+    args: words,
     cwd,
     env: { ...NOT_INHERITED, ...env },
     stderr: "pipe",

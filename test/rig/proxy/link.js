@@ -2,7 +2,7 @@
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { delayLine } from "./delay-line.js";
-import { afterHead, readRequest, statusOf, writeRequest, writeResponse } from "./wire.js";
+import { afterHead, readRequest, statusOf, writeRequest, writeResponse, writeTextFrame } from "./wire.js";
 
 export class Link {
   isWebSocket = false;
@@ -15,8 +15,8 @@ export class Link {
   /** The request whose response has not begun. Clients do not pipeline, so there is at most one. */
   #awaited;
   #transcript = { client: [], relay: [] };
-  /** A stream with a gap cannot recover, so a link that has swallowed anything stays silent for good. */
-  #isSilenced = false;
+  /** A stream with a gap cannot recover, so an end whose bytes were swallowed stays unheard for good. */
+  #unheard = new Set();
 
   constructor(client, proxy) {
     this.#proxy = proxy;
@@ -37,20 +37,34 @@ export class Link {
     this.#relay.destroy();
   }
 
+  /** Hands the client a frame that the relay never sent. */
+  inject(text) {
+    if (this.isWebSocket) this.#toClient(writeTextFrame(text));
+  }
+
+  /** The client still reaches the relay, but hears nothing more from it. */
+  deafen() {
+    this.#unheard.add(this.#relay);
+  }
+
+  setPaused(isPaused) {
+    for (const end of [this.#client, this.#relay]) end[isPaused ? "pause" : "resume"]();
+  }
+
   #carry(source, destination, line, receive) {
     source.setNoDelay(true);
-    source.on("data", (bytes) => this.#swallows() || receive(bytes));
+    source.on("data", (bytes) => this.#swallows(source) || receive(bytes));
     // An error is followed by a close, and that is what the other end learns of.
     source.on("error", () => {});
     source.on("close", () => {
-      if (!this.#swallows()) line(() => destination.end());
+      if (!this.#swallows(source)) line(() => destination.end());
       if (this.#client.destroyed && this.#relay.destroyed) this.#proxy.links.delete(this);
     });
   }
 
-  #swallows() {
-    this.#isSilenced ||= this.#proxy.isBlackhole;
-    return this.#isSilenced;
+  #swallows(source) {
+    if (this.#proxy.isBlackhole) this.#unheard.add(this.#client).add(this.#relay);
+    return this.#unheard.has(source);
   }
 
   #toRelay(bytes) {
@@ -65,7 +79,7 @@ export class Link {
   #fromClient(bytes) {
     this.#proxy.bytes.up += bytes.length;
     if (this.isWebSocket) {
-      this.#transcript.client.push({ at: performance.now(), bytes });
+      this.#record("client", bytes);
       return this.#toRelay(bytes);
     }
     this.#unread = Buffer.concat([this.#unread, bytes]);
@@ -81,7 +95,7 @@ export class Link {
     const isUnderPrefix = request.path.startsWith(`${prefix}/`);
     const path = isUnderPrefix ? request.path.slice(prefix.length) : request.path;
     const entry = { method, path, headers, body: body.toString(), startedAt: performance.now() };
-    requests.push(entry);
+    if (this.#proxy.records) requests.push(entry);
 
     const fault = isUnderPrefix ? await chooseFault?.(entry) : { status: 404, body: "Not found" };
     this.#awaited = { entry, losesResponse: fault === "lose-response" };
@@ -100,8 +114,11 @@ export class Link {
       this.isWebSocket = status === 101;
       if (this.isWebSocket) this.#proxy.transcripts.push(this.#transcript);
     }
-    if (this.isWebSocket)
-      this.#transcript.relay.push({ at: performance.now(), bytes: awaited ? afterHead(bytes) : bytes });
+    if (this.isWebSocket) this.#record("relay", awaited ? afterHead(bytes) : bytes);
     this.#toClient(bytes);
+  }
+
+  #record(from, bytes) {
+    if (this.#proxy.records) this.#transcript[from].push({ at: performance.now(), bytes });
   }
 }

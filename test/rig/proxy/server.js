@@ -5,11 +5,12 @@ import { listenOnLoopback } from "../loopback.js";
 import { Link } from "./link.js";
 import { textFrames } from "./wire.js";
 
-export async function startProxy(relayUrl, { roundTripMs = 0, prefix = "" } = {}) {
+export async function startProxy(relayUrl, { roundTripMs = 0, prefix = "", records = true } = {}) {
   const { hostname, port } = new URL(relayUrl);
   const shared = {
     target: { host: hostname.replace(/[[\]]/g, ""), port: Number(port || 80) },
     roundTripMs,
+    records,
     prefix: prefix.replace(/^\/*/, "/").replace(/\/$/, ""),
     links: new Set(),
     requests: [],
@@ -57,6 +58,21 @@ export async function startProxy(relayUrl, { roundTripMs = 0, prefix = "" } = {}
 
     setBlackhole(isBlackhole) {
       shared.isBlackhole = isBlackhole;
+    },
+
+    /** The connections that are open now go on reaching the relay, but nothing comes back on them. */
+    deafen({ socketsOnly = false } = {}) {
+      for (const link of shared.links) if (link.isWebSocket || !socketsOnly) link.deafen();
+    },
+
+    /** The connections that are open now hold their data back, and lose none. */
+    setPaused(isPaused) {
+      for (const link of shared.links) link.setPaused(isPaused);
+    },
+
+    /** Puts a text frame on each open WebSocket, as if from the relay. */
+    inject(text) {
+      for (const link of shared.links) link.inject(text);
     },
 
     /**

@@ -61,6 +61,15 @@ export function textFrames(chunks) {
   return frames;
 }
 
+export function writeTextFrame(text) {
+  const payload = Buffer.from(text);
+  if (payload.length < 126) return Buffer.concat([Buffer.of(0x81, payload.length), payload]);
+  const isShort = payload.length < 2 ** 16;
+  const size = Buffer.alloc(8);
+  size.writeBigUInt64BE(BigInt(payload.length));
+  return Buffer.concat([Buffer.of(0x81, isShort ? 126 : 127), size.subarray(isShort ? 6 : 0), payload]);
+}
+
 function readFrame(bytes) {
   if (bytes.length < 2) return;
   const shortSize = bytes[1] & 0x7f;

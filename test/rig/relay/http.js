@@ -109,5 +109,6 @@ function send(response, status, body) {
   const isBlob = Buffer.isBuffer(body);
   const bytes = isBlob ? body : Buffer.from(JSON.stringify(body));
   const type = isBlob ? "application/octet-stream" : "application/json; charset=utf-8";
-  response.writeHead(status, { "content-type": type, "content-length": bytes.length }).end(bytes);
+  const date = new Date(Date.now()).toUTCString();
+  response.writeHead(status, { date, "content-type": type, "content-length": bytes.length }).end(bytes);
 }

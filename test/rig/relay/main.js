@@ -47,5 +47,9 @@ function listen(port) {
   });
 }
 
+const trueNow = Date.now;
+const clockAheadMs = Number(process.argv[2]);
+Date.now = () => trueNow() + clockAheadMs;
+
 startPresenceTimers();
 listen(0);

@@ -6,7 +6,7 @@ import { NODE } from "../processes/workspace.js";
 const LISTENING = /^(http:\S+)\n/m;
 
 /** A private relay, or the one that HAPPY_TEST_RELAY_URL names. */
-export async function startRelay({ ledger }) {
+export async function startRelay({ ledger }, clockAheadMs = 0) {
   const external = process.env.HAPPY_TEST_RELAY_URL;
   if (external) {
     return {
@@ -18,7 +18,7 @@ export async function startRelay({ ledger }) {
     };
   }
 
-  const relay = startChild(NODE, [join(import.meta.dirname, "main.js")], { ledger, env: {} });
+  const relay = startChild(NODE, [join(import.meta.dirname, "main.js"), String(clockAheadMs)], { ledger, env: {} });
   relay.exited.then(({ stderr }) => stderr && console.error(`The test relay reported:\n${stderr}`));
   const [, url] = await relay.untilOutput(LISTENING);
   return {

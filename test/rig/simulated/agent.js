@@ -153,7 +153,7 @@ export class Agent {
   }
 
   async #requestApproval({ id, name, input, requestInput = input }, signal) {
-    const request = { tool: name, arguments: requestInput, createdAt: Date.now() };
+    const request = { tool: name, arguments: requestInput, createdAt: this.#session.now() };
     if (this.#dialect.pushesRequests) this.#session.push("permission");
     this.#session.setState((state) => ({ ...state, requests: { ...state.requests, [id]: request } }));
 
@@ -174,7 +174,7 @@ export class Agent {
     return this.#session.setState((state) => {
       const [requests, completedRequests] = [{ ...state.requests }, { ...state.completedRequests }];
       for (const id of ids.filter((candidate) => requests[candidate])) {
-        completedRequests[id] = { ...requests[id], completedAt: Date.now(), ...outcome };
+        completedRequests[id] = { ...requests[id], completedAt: this.#session.now(), ...outcome };
         delete requests[id];
       }
       return { ...state, requests, completedRequests };
@@ -182,6 +182,7 @@ export class Agent {
   }
 
   #say(...bodies) {
+    for (const { content } of bodies) if (content.time) content.time += this.#session.clockAheadMs;
     if (bodies.length && !this.#isStopped) this.#session.postTrailing(...bodies);
   }
 }

@@ -21,6 +21,7 @@ export class SimulatedComputer extends Host {
     this.id = options.id ?? randomUUID();
     this.encryption = options.encryption;
     this.home = homeDir;
+    this.clockAheadMs = options.clockAheadMs ?? 0;
     this.onSpawn = options.onSpawn;
     this.#gates = model.gates;
     this.#isOnline = options.online ?? true;
@@ -69,7 +70,7 @@ export class SimulatedComputer extends Host {
   }
 
   beat() {
-    this.emitIfConnected("machine-alive", { machineId: this.id, time: Date.now() });
+    this.emitIfConnected("machine-alive", { machineId: this.id, time: this.now() });
   }
 
   /** Answers whether a process is gone, after giving it a moment to end. */

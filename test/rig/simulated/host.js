@@ -8,6 +8,7 @@ export class Host {
   /** Every RPC received, as `{method, params}`. */
   calls = [];
   socket;
+  clockAheadMs = 0;
   #methods = new Map();
   #heartbeat;
   #writes = Promise.resolve();
@@ -21,6 +22,10 @@ export class Host {
 
   get isLive() {
     return Boolean(this.socket?.active);
+  }
+
+  now() {
+    return Date.now() + this.clockAheadMs;
   }
 
   /** Adds or replaces an RPC method. What the handler throws reaches the caller as `{error}`. */

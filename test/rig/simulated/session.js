@@ -49,6 +49,7 @@ export class SimulatedSession extends Host {
     } = options;
     Object.assign(this, { flavor, path, onPrompt, startDelayMs, uploadDelayMs });
     this.metadata = initialMetadata(computer, { ...options, flavor, path, pid: this.pid });
+    this.clockAheadMs = computer.clockAheadMs;
     this.#computer = computer;
     this.#newAgent = () => new Agent(this, gates, options.permissionMode);
 
@@ -89,7 +90,7 @@ export class SimulatedSession extends Host {
     if (!this.isLive) return;
     this.#agent.stop();
     if (archive) await this.setMetadata((metadata) => ({ ...metadata, ...lifecycle("archived") }));
-    this.emitIfConnected("session-end", { sid: this.id, time: Date.now() });
+    this.emitIfConnected("session-end", { sid: this.id, time: this.now() });
     await this.settled();
     this.crash();
   }
@@ -104,7 +105,7 @@ export class SimulatedSession extends Host {
   }
 
   beat() {
-    this.emitIfConnected("session-alive", { sid: this.id, time: Date.now(), thinking: this.thinking, mode: "remote" });
+    this.emitIfConnected("session-alive", { sid: this.id, time: this.now(), thinking: this.thinking, mode: "remote" });
   }
 
   /** Takes effect at once, and resolves when the relay has forwarded it. */

@@ -62,7 +62,8 @@ export const approvePermission = action({
   does: {
     "session.permission.respond": answering(true),
     "session.user_action.answer": answering(false),
-    "session.permission_mode.set": ({ mode, allowTools }) => mode ?? allowTools,
+    "session.permission_mode.set": ({ mode, allowTools, decision }) =>
+      mode ?? allowTools ?? decision === "approved_for_session",
   },
   input: {
     sessionId: field.sessionId,

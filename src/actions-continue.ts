@@ -132,12 +132,15 @@ export const handOffSession = action({
       "Its folder there; by default the one that it had there, or the same path",
     ),
     carryChanges: field.flag.describe("Bring uncommitted changes; the target must be clean and at the same commit"),
+    workspaceTransfer: z.object({ enabled: field.flag }).optional().describe("Happier's name for carryChanges"),
+    targetSessionStorageMode: z.enum(["direct", "persisted"]).optional().describe("Has no effect"),
   },
   example: { sessionId: "fix-login", targetMachineId: "desktop", projectPath: "~/app" },
   async pin({ targetMachineId }, context) {
     return { targetMachineId: (await (await context.scope()).computer(targetMachineId)).id };
   },
-  async run({ sessionId, targetMachineId, projectPath, carryChanges = false }, context) {
+  async run({ sessionId, targetMachineId, projectPath, ...input }, context) {
+    const carryChanges = input.carryChanges ?? input.workspaceTransfer?.enabled ?? false;
     const scope = await context.scope();
     const session = await context.session(sessionId);
     const computer = await scope.computer(targetMachineId);

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { type Action, action, type Context } from "./actions";
+import { type Action, action, alias, type Context } from "./actions";
 import * as field from "./actions-fields";
 import { agentNamed } from "./agents";
 import { Failure } from "./errors";
@@ -33,6 +33,18 @@ const base = z
   .object({ kind: field.text, baseBranch: field.optionalName, baseCommit: field.optionalName })
   .transform(({ baseBranch, baseCommit }) => baseBranch ?? baseCommit)
   .optional();
+
+const startInput = {
+  ...runOptions,
+  intent: z.enum(["review", "plan", "delegate", "voice_agent"]),
+  instructions: field.message.optional(),
+  backendTarget: backendTarget.describe("By default the session's own agent"),
+  backendId: field.agent.optional(),
+  display: z.object({ title: field.title.optional() }).optional(),
+  intentInput: z.object({ changeType: changeType.optional(), base }).optional().describe("What a review covers"),
+};
+
+const noEffect = z.unknown().optional().describe("Has no effect: a run starts afresh");
 
 function describeRun(scope: Scope, session: Session, chars = RESULT_CHARS) {
   const status = runStatus(session);
@@ -74,16 +86,21 @@ export const startExecutionRun = action({
     "subagents.plan.start": ({ intent }) => intent === "plan",
     "subagents.delegate.start": ({ intent }) => intent === "delegate",
     "session.changes.get": ({ intent }) => intent !== "delegate",
+    "session.permission_mode.set": ({ intent, permissionMode }) =>
+      intent === "delegate" && permissionMode !== "default",
   },
-  input: {
-    ...runOptions,
-    intent: z.enum(["review", "plan", "delegate", "voice_agent"]),
-    instructions: field.message.optional(),
-    backendTarget: backendTarget.describe("By default the session's own agent"),
-    backendId: field.agent.optional(),
-    display: z.object({ title: field.title.optional() }).optional(),
-    intentInput: z.object({ changeType: changeType.optional(), base }).optional().describe("What a review covers"),
-  },
+  input: startInput,
+  aliases: [
+    alias(
+      "execution_run_start",
+      { ...startInput, initialContextMode: noEffect, resumeHandle: noEffect, replay: noEffect },
+      ({ initialContextMode, resumeHandle, replay, backendTarget, intentInput, ...input }) => ({
+        ...input,
+        backendId: backendTarget ?? input.backendId,
+        intentInput: { ...intentInput, base: { baseCommit: intentInput?.base } },
+      }),
+    ),
+  ],
   example: { sessionId: "fix-login", intent: "review", backendTarget: { kind: "builtInAgent", agentId: "codex" } },
   async run({ intent, instructions, intentInput, ...input }, context) {
     const scope = await context.scope();
@@ -148,7 +165,11 @@ function subagentsAction(intent: "plan" | "delegate", title: string, description
     description,
     effect: "write",
     lists: ["happier"],
-    does: { "execution.run.start": true, "session.changes.get": () => intent === "plan" },
+    does: {
+      "execution.run.start": true,
+      "session.changes.get": () => intent === "plan",
+      "session.permission_mode.set": ({ permissionMode }) => intent === "delegate" && permissionMode !== "default",
+    },
     input: { ...runOptions, backendTargetKeys: agentKeys },
     example: { sessionId: "fix-login", backendTargetKeys: ["agent:codex"], instructions: "Split the login module." },
     run: ({ backendTargetKeys, ...input }, context) => fanOut(context, intent, backendTargetKeys, input),

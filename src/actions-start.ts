@@ -38,7 +38,9 @@ export const startSession = action({
   lists: ["default", "minimal", "happier"],
   does: {
     "session.message.send": ({ initialMessage }) => initialMessage,
-    "session.permission_mode.set": ({ permissionMode }) => permissionMode && permissionMode !== "default",
+    "session.permission_mode.set": ({ permissionMode = "default", env }) => permissionMode !== "default" || env,
+    "session.mode.set": ({ permissionMode }) => permissionMode === "plan",
+    "session.tag.set": ({ tag }) => tag,
     "session.model.set": ({ model, effort }) => model ?? effort,
     "session.title.set": ({ title }) => title,
   },

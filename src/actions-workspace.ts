@@ -127,6 +127,7 @@ export const searchFiles = action({
   description: "Finds the lines that hold a text, in the files of a session's folder that git does not ignore.",
   keywords: "grep code",
   effect: "read",
+  does: { "session.file.read": true },
   input: {
     sessionId: field.optionalSessionId,
     query: z.string().min(1).max(1_000),

@@ -32,6 +32,7 @@ export interface Conversations {
 
 export interface Agent {
   id: string;
+  /** The strictest first. */
   modes: Partial<Record<Mode, ModeSpelling>>;
   /** The mode that asks, as a launch option. An abort returns to it. */
   launchMode?: string;
@@ -173,6 +174,12 @@ export function spellMode(agent: Agent, mode: Mode): ModeSpelling {
   if (!spelling)
     throw cannot(agent, `honour the ${mode} mode. It has: ${Object.keys(agent.modes).join(", ") || "none"}`);
   return spelling;
+}
+
+/** The strictest mode that an agent spells this way. Any other name is another client's, and is never guessed at. */
+export function modeSpelled(agent: Agent, name: unknown): Mode | undefined {
+  const modes = Object.entries(agent.modes) as [Mode, ModeSpelling][];
+  return modes.find(([, { pick, sent }]) => name === pick || name === sent)?.[0];
 }
 
 /** The mode that allowing a tool for good amounts to. */

@@ -44,10 +44,12 @@ const PROMPTS: (Prompt & { text: string })[] = [
 export function servePrompts(server: Server, dispatcher: Dispatcher, caller: Caller): void {
   async function namesFor(argument: string): Promise<string[]> {
     if (argument === "computer") {
-      return (await dispatcher.call(listComputers, {}, caller)).computers.map((c) => c.displayName ?? c.hostname);
+      return (await dispatcher.call(listComputers, {}, caller, { now: true })).computers.map(
+        (c) => c.displayName ?? c.hostname,
+      );
     }
     if (argument !== "session" && argument !== "projectPath") return [];
-    const { sessions } = await dispatcher.call(listSessions, { limit: 200 }, caller);
+    const { sessions } = await dispatcher.call(listSessions, { limit: 200 }, caller, { now: true });
     if (argument === "projectPath") return sessions.map(({ projectPath }) => projectPath);
     return [...sessions.flatMap(({ title }) => title ?? []), ...sessions.map(({ sessionId }) => sessionId)];
   }

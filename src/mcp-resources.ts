@@ -28,13 +28,14 @@ export function serveResources(server: Server, dispatcher: Dispatcher, caller: C
 
   async function read(uri: string): Promise<object> {
     if (uri === catalogUri) return { actionSpecs: dispatcher.available(caller).map(describeAction) };
-    if (uri === SESSIONS) return dispatcher.call(listSessions, { limit: 200 }, caller);
+    if (uri === SESSIONS) return dispatcher.call(listSessions, { limit: 200 }, caller, { now: true });
     const [, name, transcript] = SESSION.exec(uri) ?? [];
     if (!name) throw new Failure("not_found", "There is no such resource.");
     return dispatcher.call<object>(
       transcript ? getHistory : getStatus,
       { sessionId: decodeURIComponent(name) },
       caller,
+      { now: true },
     );
   }
 

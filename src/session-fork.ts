@@ -5,7 +5,7 @@ import type { Scope } from "./scope";
 import type { Session } from "./session";
 import { checkLaunch, type Launch, launch } from "./session-launch";
 import { conversationOf } from "./session-resume";
-import { modeOf } from "./session-rights";
+import { modeToKeep } from "./session-settings";
 import { clip } from "./text";
 import { until } from "./waiting";
 
@@ -60,7 +60,7 @@ export async function fork(scope: Scope, parent: Session, options: Fork, policy:
     computer: await scope.daemonOf(parent),
     folder: path,
     agent: parent.agent,
-    mode: options.mode ?? (picks.mode === "auto" ? undefined : modeOf(parent)),
+    mode: options.mode ?? modeToKeep(parent),
     model: picks.model,
     effort: picks.effort,
     title: options.title ?? (title && `${title} (fork)`),

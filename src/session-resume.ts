@@ -10,7 +10,7 @@ import type { Session } from "./session";
 import { reserveRoom } from "./session-launch";
 import { modeOf, requireUnderCeiling } from "./session-rights";
 import { outwaitFirstRead } from "./session-send";
-import { rememberSettings } from "./session-settings";
+import { modeToKeep, rememberSettings } from "./session-settings";
 import { awaitExit } from "./session-stop";
 import { until } from "./waiting";
 
@@ -52,7 +52,7 @@ interface Place {
 export async function relaunch(scope: Scope, session: Session, policy: Policy, place: Place): Promise<void> {
   const { computer, folder } = place;
   const { raw, picks, notes, title } = session.metadata;
-  const mode = place.mode ?? (picks.mode ? undefined : modeOf(session));
+  const mode = place.mode ?? (picks.mode ? undefined : modeToKeep(session));
   requireUnderCeiling(
     policy,
     mode ?? modeOf(session) ?? "read-only",

@@ -1,8 +1,8 @@
-import { type Agent, cannot, modeGrantedBy } from "./agents";
+import { type Agent, cannot, modeGrantedBy, modeSpelled } from "./agents";
 import type { Policy } from "./config-file";
 import { Failure } from "./errors";
 import type { Json } from "./json";
-import { isLooser, levelOf, loosest, type Mode } from "./modes";
+import { isLooser, loosest, type Mode } from "./modes";
 import type { Session } from "./session";
 import type { MetadataChange } from "./session-metadata";
 import { askingMode, chooseMode, modeOf, refuseSelf, requireGrantable, requireUnderCeiling } from "./session-rights";
@@ -21,10 +21,23 @@ export interface Settings {
 
 export function checkModel(agent: Agent, { model, effort }: Settings): void {
   if (model && !agent.models) throw cannot(agent, "be given a model");
+  // The daemon puts it on the agent's command line.
+  if (model?.startsWith("-")) throw new Failure("invalid_arguments", "A model's name cannot begin with a dash.");
   if (effort && !agent.efforts) throw cannot(agent, "be given an effort");
   if (effort && effort !== "default" && !agent.efforts?.includes(effort)) {
     throw new Failure("invalid_arguments", `effort must be one of: ${agent.efforts?.join(", ")}.`);
   }
+}
+
+function lastSent({ history }: Session, field: string): unknown {
+  return history.entries.findLast(({ settings }) => settings?.[field] !== undefined)?.settings?.[field];
+}
+
+/** The mode that a copy of the session, or its next process, should have. In doubt, none. */
+export function modeToKeep(session: Session): Mode | undefined {
+  const { picks, launchedInBypass } = session.metadata;
+  const chosen = picks.mode ?? lastSent(session, "permissionMode");
+  return chosen === undefined && launchedInBypass ? "yolo" : modeSpelled(session.agent, chosen);
 }
 
 /** Checks new settings, and gives the metadata that makes them last. */
@@ -50,6 +63,7 @@ export function planMessage(
   once: boolean,
 ): { meta: Json; change: MetadataChange } {
   const { agent, metadata } = session;
+  const version = String(metadata.raw.version);
   const current = modeOf(session);
   // Under a ceiling, a session whose mode nobody knows is given one.
   const mode = asked.mode ?? (policy.maxPermissionMode && !current ? askingMode(policy) : undefined);
@@ -57,14 +71,18 @@ export function planMessage(
   const change = rememberSettings(session, { ...asked, mode }, policy);
 
   const pick = change.picks?.mode ?? metadata.picks.mode;
-  const spelling = pick === undefined || pick === "auto" ? undefined : agent.modes[levelOf(pick)];
+  const level = modeSpelled(agent, pick);
+  const spelling = level && agent.modes[level];
+  // An older Happy drops a whole message whose mode it does not know.
+  const isCarried = (name: string | undefined): boolean =>
+    modeSpelled(agent, name) !== undefined || (name === "auto" && Bun.semver.satisfies(version, ">=1.2.5"));
   const ownList = change.notes?.disallowedTools ?? metadata.notes.disallowedTools;
   const forbidden = [...(ownList ?? []), ...(spelling?.forbiddenTools ?? [])];
   const [model, effort] = [asked.model ?? metadata.picks.model, asked.effort ?? metadata.picks.effort];
-  const usualModel = metadata.notes.modelChosen && agent.usualModel?.(String(metadata.raw.version));
+  const usualModel = metadata.notes.modelChosen && agent.usualModel?.(version);
   const dropsGrants = mode && agent.grantFor && isLooser("default", mode);
   const meta = {
-    permissionMode: spelling?.sent ?? pick,
+    permissionMode: spelling?.sent ?? (isCarried(pick) ? pick : undefined),
     model: agent.models && (model === "default" ? (usualModel ?? null) : model),
     effort: agent.efforts && (effort === "default" ? null : effort),
     allowedTools: asked.allowedTools ?? (dropsGrants ? null : undefined),
@@ -73,10 +91,11 @@ export function planMessage(
   if (!once) return { meta, change };
 
   // An override sticks until a later message undoes it, so pin down what that message goes back to.
-  const lastModel = session.history.entries.findLast(({ settings }) => settings?.model !== undefined)?.settings?.model;
   const picks = {
-    mode: mode && (metadata.picks.mode ?? agent.modes[current ?? "default"]?.pick),
-    model: asked.model && (metadata.picks.model ?? String(lastModel ?? "default")),
+    mode:
+      mode &&
+      (isCarried(metadata.picks.mode) ? metadata.picks.mode : agent.modes[modeToKeep(session) ?? "default"]?.pick),
+    model: asked.model && (metadata.picks.model ?? String(lastSent(session, "model") ?? "default")),
     effort: asked.effort && (metadata.picks.effort ?? "default"),
   };
   return { meta, change: { ...change, picks } };

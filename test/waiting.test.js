@@ -240,6 +240,18 @@ describe("sending", () => {
     }
   });
 
+  test("a mode that another client chose and we do not know is neither sent nor taken for a loose one", async () => {
+    const claude = await session({ metadata: { permissionMode: "dontAsk" } });
+    await ask(mcp, claude, "first");
+    await ask(mcp, claude, "second", { meta: { permissionMode: "yolo", once: true } });
+    await ask(mcp, claude, "third");
+    expect(claude.received.map(({ meta }) => meta.permissionMode)).toEqual([
+      undefined,
+      "bypassPermissions",
+      "safe-yolo",
+    ]);
+  });
+
   test("what an agent cannot honour is refused", async () => {
     const [gemini, codex, boxed] = await Promise.all(
       [{ flavor: "gemini" }, { flavor: "codex" }, { metadata: { sandbox: { enabled: true } } }].map(session),
@@ -307,6 +319,15 @@ describe("starting", () => {
     expect((await mcp.fail("start_session", input)).details.reason).toContain("exited");
     expect((await start(mcp, flaky, "/work", input)).created).toBe(true);
     expect((await mcp.fail("start_session", { ...input, projectPath: "/other" })).errorCode).toBe("conflict");
+  });
+
+  test("a daemon that is online but takes no call is named as the thing to restart", async () => {
+    const deaf = await rig.simulatedComputer({ host: "deaf" });
+    deaf.socket.emit("rpc-unregister", { method: `${deaf.id}:spawn-happy-session` });
+    await deaf.settled();
+    const { errorCode, error } = await mcp.fail("start_session", { computer: "deaf", projectPath: "/work" });
+    expect([errorCode, deaf.spawns]).toEqual(["unsupported", []]);
+    expect(error).toMatch(/nothing was done.*happy daemon start/);
   });
 
   test("an offline computer is named at once", async () => {

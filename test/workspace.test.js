@@ -18,6 +18,7 @@ setDefaultTimeout(120_000);
 
 /** Anything in it that a shell took for a command would leave a file called `pwned`. */
 const HOSTILE = 'it\'s $(touch pwned) `touch pwned`; "é" *';
+const BRANCH = "work;$(>pwned)";
 
 let rig;
 let mcp;
@@ -51,7 +52,7 @@ describe("in a folder with a hostile name", () => {
     project = computer.project(HOSTILE);
     first = git(project, "rev-parse", "HEAD");
     put(project, { "a.txt": "one\n", ".gitignore": "ignored\n" });
-    git(project, "checkout", "-b", "work;$(touch${IFS}pwned)");
+    git(project, "checkout", "-b", BRANCH);
     git(project, "add", ".");
     git(project, "commit", "-m", HOSTILE);
     put(project, { "a.txt": "two\n", [HOSTILE]: "Needle\n", ignored: "needle\n" });
@@ -61,7 +62,7 @@ describe("in a folder with a hostile name", () => {
   test("get_changes shows new files and commits against a base, and writes nothing", async () => {
     const before = everyFileIn(project);
     const changes = await mcp.call("get_changes", { sessionId: HOSTILE });
-    expect(changes).toMatchObject({ branch: "work;$(touch${IFS}pwned)", fileCount: 2 });
+    expect(changes).toMatchObject({ branch: BRANCH, fileCount: 2 });
     expect(changes.diff).toContain("-one\n+two\n");
     expect(changes.diff).toContain("+Needle\n");
     expect(changes.diff).not.toContain("ignored");

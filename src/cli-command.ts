@@ -85,9 +85,19 @@ export class Terminal {
 const kindOf = (command: Command | undefined): string =>
   command?.kind ?? (command?.name.replaceAll(" ", "_") || "error");
 
+let lastWrite: Promise<unknown> | undefined;
+
 /** Everything that reaches a terminal goes through here or `complain`. */
 export function print(text: string): void {
-  console.log(printable(text));
+  // Once the reader has gone, as `head` does, there is nobody left to print for.
+  if (!lastWrite) process.stdout.on("error", () => process.exit(EXIT.error));
+  lastWrite = new Promise((resolve) => process.stdout.write(`${printable(text)}\n`, resolve));
+}
+
+/** Exits once a slow reader has taken all that was printed. */
+export async function exit(code: number): Promise<never> {
+  await lastWrite;
+  process.exit(code);
 }
 
 export function complain(text: string): void {

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { action } from "./actions";
+import { action, alias } from "./actions";
 import * as field from "./actions-fields";
 import { agentNamed, STARTABLE_AGENTS } from "./agents";
 import { asList, asObject, asText, isoTime, unlessEmpty } from "./json";
@@ -24,6 +24,7 @@ export const authenticationStatus = action({
   lists: ["default", "minimal", "happier"],
   input: {},
   example: {},
+  aliases: [alias("authentication_status", {}, (input) => input)],
   async run(_input, { login, show }) {
     if (login.signedIn) {
       const { relay, computers } = await login.account();

@@ -63,17 +63,30 @@ export const configFileSchema = z.strictObject({
 
 export function readConfigFile(path: string, required: boolean): z.infer<typeof configFileSchema> {
   const invalid = (problem: string): Failure => new Failure("invalid_config", `${path}: ${problem}`);
+  let text: string | undefined;
   let settings: unknown;
   try {
-    const text = readText(path);
+    text = readText(path);
     if (text === undefined && required) throw new Error("there is no such file");
     settings = text?.trim() ? Bun.JSONC.parse(text) : {};
   } catch (error) {
     throw invalid(`cannot be read as UTF-8 JSON: ${(error as Error).message}.`);
   }
+  const lost = lostKey(text ?? "", settings);
+  if (lost) throw invalid(`${lost} is given twice in one object, or stands after the closing brace.`);
   const { data, error } = configFileSchema.safeParse(settings);
   if (error) throw invalid(error.issues.map(explain).join(" "));
   return data;
+}
+
+/** The parser lets both of those mistakes pass, and either would drop a limit without a word. */
+function lostKey(text: string, settings: unknown): string | undefined {
+  const commentOrString = /\/\/.*|\/\*[\s\S]*?\*\/|("(?:\\.|[^"\\])*")(\s*:)?/g;
+  const keysIn = (json: string): string[] =>
+    [...json.matchAll(commentOrString)].flatMap(([, key = "", colon]) => (colon ? key : []));
+  const count = (keys: string[], key: string): number => keys.filter((other) => other === key).length;
+  const [written, kept] = [keysIn(text), keysIn(JSON.stringify(settings))];
+  return written.length > kept.length ? written.find((key) => count(written, key) > count(kept, key)) : undefined;
 }
 
 function explain(issue: z.core.$ZodIssue): string {

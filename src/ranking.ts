@@ -1,4 +1,4 @@
-const FILLER = new Set("a an the to of in on for my this that is it i me do how what s with and its from".split(" "));
+const FILLER = new Set("a an the to of in on for my this that is it i me do how what s with and its from show".split(" "));
 
 /** Crude stems, so that "renaming" finds "rename". */
 function termsOf(text: string): string[] {
@@ -9,7 +9,8 @@ function termsOf(text: string): string[] {
 /** The items that fit a query, best first. `textsOf` gives an item's texts, the most telling first. */
 export function rank<T>(items: T[], query: string, textsOf: (item: T) => string[]): T[] {
   const indexed = items.map((item) => ({ item, texts: textsOf(item).map((text) => new Set(termsOf(text))), score: 0 }));
-  for (const term of new Set(termsOf(query))) {
+  // People say "change" where ids say "set".
+  for (const term of new Set(termsOf(query.replace(/\bchange\b/gi, "change set")))) {
     const holders = indexed.filter(({ texts }) => texts.some((terms) => terms.has(term)));
     const rarity = Math.log(1 + items.length / holders.length);
     for (const holder of holders)

@@ -30,6 +30,9 @@ function ago(time: string | undefined): string {
 
 function asks({ kind, tool, input, plan, questions }: RequestView): string {
   if (kind === "plan") return `plan: ${plan}`;
+  // A list cuts a long request short, and then has only the start of its JSON.
+  const [, firstQuestion] = (kind === "question" && /"question":"((?:[^"\\]|\\.)*)/.exec(String(input))) || [];
+  if (firstQuestion) return `${firstQuestion} …`;
   if (!questions) return `${tool} ${typeof input === "string" ? input : JSON.stringify(input)}`;
   return questions
     .map(({ question, options }) => `${question} (${options.map(({ label }) => label).join(" / ")})`)

@@ -22,4 +22,6 @@ export async function serveStdio(dispatcher: Dispatcher, stopped: Promise<unknow
   await server.connect(transport);
   await Promise.race([ended, stopped]);
   await dispatcher.drain(DRAIN_MS);
+  // A script may read its answers long after it has sent its last request.
+  await Promise.race([new Promise<void>((resolve) => process.stdout.end(resolve)), stopped]);
 }

@@ -91,6 +91,12 @@ describe("a CI job", () => {
     expect(stdout).toHaveLength(500_000);
   });
 
+  test("a script that pipes MCP requests in gets every answer, however slowly it reads", async () => {
+    const requests = [1, 2, 3, 4, 5, 6, 7, 8].map((id) => JSON.stringify({ jsonrpc: "2.0", id, method: "tools/list" }));
+    const line = 'echo "$1" | "$0" --tools all | (sleep 2; wc -l)';
+    expect(Number((await run(rig, ["sh", "-c", line, BINARY, requests.join("\n")])).stdout)).toBe(8);
+  });
+
   test("5 means still running, and a later wait has the reply", async () => {
     const { id } = await computer.session();
     expect((await cli("send", id, "[[hold job]]", "--wait", "--timeout", "1")).code).toBe(5);
@@ -202,6 +208,8 @@ describe("looking on", () => {
     expect(asked).toMatch(/^ {2}└ Bash .*make/);
     for (const row of [first, second]) expect(Bun.stringWidth(row.split("/table")[0])).toBe(heading.indexOf("FOLDER"));
     expect((await json("sessions", "--project-path", "/table")).data.sessions).toHaveLength(2);
+    await asking("[[ask]]", { path: "/table/three" });
+    expect((await cli("sessions", "--project-path", "/table")).stdout).toContain("└ Which database should we use?");
   });
 
   test("sessions --watch prints each change until it is stopped", async () => {

@@ -112,7 +112,7 @@ test.each(["HTTPS_PROXY", "https_proxy"])("%s carries HTTP and the WebSocket, wi
   for (const head of proxy.heads) expect(head).toContain(`Basic ${btoa("me:p@ss")}`);
 });
 
-test.todo("a proxy may be given without a scheme", async () => {
+test("a proxy may be given without a scheme", async () => {
   const HTTPS_PROXY = new URL((await forwardProxy(secureUrl)).url).host;
   await expectRoundTrip({ HAPPY_SERVER_URL: firewalledUrl, NODE_EXTRA_CA_CERTS: authority, HTTPS_PROXY });
 });

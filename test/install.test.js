@@ -181,7 +181,9 @@ describe("from the source", () => {
 
   beforeAll(async () => {
     repository = rig.tmp();
-    const files = await succeed(["git", "ls-files", "-co", "--exclude-standard"], { cwd: ROOT });
+    const files = await succeed(["git", "-c", "safe.directory=*", "ls-files", "-co", "--exclude-standard"], {
+      cwd: ROOT,
+    });
     for (const file of files.trim().split("\n")) {
       if (existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(repository, file));
     }

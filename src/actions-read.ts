@@ -64,7 +64,7 @@ export const listSessions = action({
     let next = running.length > limit ? `r${Number(offset) + limit}` : undefined;
     if (!next && (includeStopped || filter?.status === "stopped"))
       next = await addStopped(page, limit, scope, wanted, stoppedBefore);
-    if (includeReply) await Promise.all(page.map((session) => session.ready()));
+    if (includeReply) await scope.account.prepare(page);
 
     const sessions = page.map((session) =>
       describeSession(scope, session, includeReply ? session.state.turns.at(-1) : undefined, PREVIEW_CHARS),

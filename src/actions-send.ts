@@ -5,6 +5,7 @@ import * as z from "zod";
 import { action, alias, type Context } from "./actions";
 import * as field from "./actions-fields";
 import { Failure } from "./errors";
+import { localPath } from "./files";
 import { imageType } from "./image-type";
 import { LIMITS } from "./limits";
 import { Checkpoints } from "./remote-checkpoints";
@@ -80,6 +81,7 @@ export const sendMessage = action({
       }),
     ),
   ],
+  pin: async ({ images }) => ({ images: images?.map(localPath) }),
   async run(input, context) {
     const patience = input.wait ? context.patience(input.timeoutSeconds) : undefined;
     const { policy } = context;
@@ -132,7 +134,7 @@ export async function reportOn(context: Context, session: Session, seq: number, 
 
 /** A local file may be sent only if a session could be started where it really lies. */
 async function readImage(scope: Scope, path: string): Promise<Image> {
-  const real = await realpath(path.replace(/^~(?=[\\/])/, homedir)).catch(() => undefined);
+  const real = await realpath(localPath(path)).catch(() => undefined);
   const here = { os: process.platform, homeDir: homedir() };
   if (!allowsComputer(scope.rules, [hostname()]) || !allowsPath(scope.rules, real ?? path, here))
     throw scope.outside("file");

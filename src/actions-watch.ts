@@ -163,6 +163,7 @@ export const followTranscript = action({
       status: session.state.status,
       messages: describeMessages(entries, maxChars),
       cursor: `m${entries.at(-1)?.seq ?? history.lastSeq}`,
+      stale: session.mirror.stale || undefined,
     };
   },
 });

@@ -34,7 +34,7 @@ export const getChanges = action({
   title: "See what changed",
   description:
     "Gives the branch, commits, changed files and diff of a session's folder, new files included. Changes nothing.",
-  keywords: "git status patch",
+  keywords: "diff git status patch",
   effect: "read",
   lists: ["default"],
   input: {

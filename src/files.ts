@@ -1,6 +1,10 @@
 import { mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
+import { homedir } from "node:os";
+import { dirname, resolve } from "node:path";
 import { type ErrorCode, Failure } from "./errors";
+
+/** A path on this computer, made absolute. Hosts and models pass `~` on unexpanded. */
+export const localPath = (path: string): string => resolve(path.replace(/^~(?=$|[\\/])/, homedir));
 
 /** A file's text without its byte order mark, or undefined if there is no such file. */
 export function readText(path: string): string | undefined {

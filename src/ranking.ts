@@ -1,4 +1,6 @@
-const FILLER = new Set("a an the to of in on for my this that is it i me do how what s with and its from show".split(" "));
+const FILLER = new Set(
+  "a an the to of in on for my this that is it i me do how what s with and its from show".split(" "),
+);
 
 /** Crude stems, so that "renaming" finds "rename". */
 function termsOf(text: string): string[] {

@@ -38,8 +38,7 @@ export class Scope {
 
   /** The sessions that run or have only gone silent, and how many more the scope hides. */
   async running(): Promise<{ sessions: Session[]; hidden: number }> {
-    const prepare = (): Promise<Session[]> =>
-      Promise.all(this.account.sessions.filter((session) => this.allows(session)).map((session) => session.ready()));
+    const prepare = (): Promise<void> => this.account.prepare(this.account.sessions.filter((one) => this.allows(one)));
     await Promise.all([prepare(), this.account.findResumedSessions().then(prepare)]);
     const running = this.account.sessions.filter(({ life }) => life !== "stopped");
     const sessions = running.filter((session) => this.allows(session));

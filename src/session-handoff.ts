@@ -62,7 +62,7 @@ async function checkMove(scope: Scope, session: Session, destination: Destinatio
     throw new Failure("unsupported", `The target needs Happy ${MIN_TARGET_VERSION}. Update it there.`);
   }
   await checkLaunch({ computer: target, agent: session.agent, mode: modeOf(session) }, policy);
-  reserveRoom(scope, policy, session)[Symbol.dispose]();
+  (await reserveRoom(scope, policy, session))[Symbol.dispose]();
 
   const realFolder = await new Shell(target, target.os, destination.folder).run(sh`printf %s "$(pwd -P)"`);
   const folder = scope.folder(target, realFolder);

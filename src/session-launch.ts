@@ -50,7 +50,8 @@ interface Attempt {
 let launching = 0;
 
 /** Holds one of the policy's `maxSessions` until disposed of. */
-export function reserveRoom(scope: Scope, { maxSessions }: Policy, except?: Session): Disposable {
+export async function reserveRoom(scope: Scope, { maxSessions }: Policy, except?: Session): Promise<Disposable> {
+  if (maxSessions !== undefined) await scope.running();
   const running = scope.account.sessions.filter(
     (other) => other !== except && other.life === "alive" && scope.allows(other),
   );
@@ -102,7 +103,7 @@ class Launcher {
 
   async launch(): Promise<Session> {
     using room = new DisposableStack();
-    room.use(reserveRoom(this.scope, this.policy));
+    room.use(await reserveRoom(this.scope, this.policy));
     const notes = await this.request.prepare?.();
     const session = (await this.spawn()) ?? (await this.awaitLate(this.attempt, LATE_MS));
     room.dispose();

@@ -66,7 +66,7 @@ export async function relaunch(scope: Scope, session: Session, policy: Policy, p
     homeDir: computer.homeDir,
     os: computer.os,
   };
-  using _room = reserveRoom(scope, policy, session);
+  using _room = await reserveRoom(scope, policy, session);
   using _history = session.history.hold();
 
   const { stateVersion } = session;

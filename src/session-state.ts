@@ -58,6 +58,10 @@ export class SessionState {
   thinking: boolean | undefined;
   /** When we last heard that it was not thinking. */
   private restingAt = Number.NEGATIVE_INFINITY;
+  /** When we first heard so, since it last thought or we lost track. */
+  private restingSince = Number.NEGATIVE_INFINITY;
+  /** Claude can think for minutes without a word. Infinity while we have not heard it stop. */
+  private workedUntil = Number.NEGATIVE_INFINITY;
   /** The relay forwards no heartbeats for a minute after a stop. */
   private hasHeartbeats = false;
   private readonly pauses: Pause[] = [];
@@ -70,6 +74,8 @@ export class SessionState {
     if (!thinking && this.thinking) this.pauses.push({ from: hostTime });
     if (this.pauses.length > PAUSES_KEPT) this.pauses.shift();
     if (!thinking) this.restingAt = now;
+    if (!thinking && this.thinking !== false) this.restingSince = now;
+    this.workedUntil = thinking ? Infinity : Math.min(this.workedUntil, now);
     this.thinking = thinking;
     this.hasHeartbeats = true;
     this.life = "alive";
@@ -84,6 +90,8 @@ export class SessionState {
   queueEmptied(now: number): void {
     if (this.hasHeartbeats) return;
     this.thinking = false;
+    this.restingSince = now;
+    this.workedUntil = now;
     this.restingAt = now + OVERTAKE_MS;
   }
 
@@ -94,6 +102,8 @@ export class SessionState {
 
   /** Heartbeats may have been missed. */
   lostTrack(): void {
+    // The end of this pause may go unseen, and a later heartbeat must not be taken for it.
+    if (this.pauses.at(-1)?.to === undefined) this.pauses.pop();
     this.thinking = undefined;
     this.hasHeartbeats = false;
   }
@@ -123,7 +133,8 @@ export class SessionState {
     });
     if (this.life === "stopped") reader.stop();
     const restingAt = current && this.thinking === false ? this.restingAt : Number.NEGATIVE_INFINITY;
-    const tail = new Tail(reader, { now, restingAt, current, agent, inTerminal: agentState.inTerminal });
+    const rest = { restingAt, restingSince: this.restingSince, workedUntil: this.workedUntil };
+    const tail = new Tail(reader, { ...rest, now, current, agent, inTerminal: agentState.inTerminal });
     const requests = this.life === "alive" ? agentState.requests : [];
     const unsettled = tail.settle(requests.length > 0);
 
@@ -151,6 +162,8 @@ export class SessionState {
 interface Moment {
   now: number;
   restingAt: number;
+  restingSince: number;
+  workedUntil: number;
   current: boolean;
   agent: Agent;
   inTerminal: boolean;
@@ -175,23 +188,20 @@ class Tail {
       reader.close();
     }
     const previous = reader.turns.at(-1);
-    if (
-      previous?.end &&
-      !previous.sealed &&
-      !this.passed(this.closedTurnSettlesAt(previous, previous.end, hasRequests))
-    )
-      return previous;
+    const settlesAt =
+      previous?.end && !previous.sealed && this.closedTurnSettlesAt(previous, previous.end, hasRequests);
+    if (settlesAt && !this.passed(settlesAt)) return previous;
 
     const lastSign = Math.max(previous?.last.seenAt ?? -Infinity, reader.waiting.at(-1)?.seenAt ?? -Infinity);
-    const restedFor = (ms: number): boolean => this.moment.restingAt > lastSign + ms;
+    const restedFor = (ms: number): boolean => this.moment.restingAt > Math.max(lastSign, this.moment.workedUntil) + ms;
     this.dependsOnHeartbeat = reader.maybeTaken.length > 0 || this.moment.now > lastSign + SETTLE_MS.expired;
     if (reader.maybeTaken.length > 0 && restedFor(SETTLE_MS.merged)) reader.rest();
     if (restedFor(SETTLE_MS.expired)) reader.drop(reader.waiting.splice(0), "failed");
     return undefined;
   }
 
-  private openTurnEndsAt({ last, reply }: Turn): number {
-    const { agent, current, inTerminal, restingAt } = this.moment;
+  private openTurnEndsAt({ last, reply, echoedAfter }: Turn): number {
+    const { agent, current, inTerminal, restingAt, restingSince } = this.moment;
     const mayHaveEnded = reply !== undefined && agent.looseTurns;
     const pause = this.reader.pauseAfter(last);
     if (!pause && restingAt <= last.seenAt)
@@ -199,8 +209,10 @@ class Tail {
     // A terminal may be showing a prompt that we cannot see.
     if (inTerminal && last.kind === "tool") return Infinity;
     // Text from before the pause opened a turn in time for its end to be marked.
-    const markerDue = pause && !this.reader.cameDuring(pause, last);
-    return last.seenAt + (mayHaveEnded && !markerDue ? SETTLE_MS.likely : SETTLE_MS.overdue);
+    const markerDue = pause && echoedAfter !== last && !this.reader.cameDuring(pause, last);
+    if (mayHaveEnded && !markerDue) return last.seenAt + SETTLE_MS.likely;
+    // However old the last entry is, the messages that end the turn trail the end of thinking.
+    return Math.max(last.seenAt + SETTLE_MS.overdue, restingSince + (pause ? SETTLE_MS.overdue : SETTLE_MS.replyDue));
   }
 
   private closedTurnSettlesAt({ last, reply, outcome }: Turn, end: Entry, hasRequests: boolean): number {

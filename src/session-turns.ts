@@ -12,7 +12,10 @@ const DELIVERY_MS = 1_000;
 /** With nothing else to go by, a prompt this long after the last sign of work found the agent at rest. */
 const REST_MS = 3_000;
 
-export const NEVER_STARTED = "The agent never started on the message.";
+/** What Claude tells itself in the user's name, such as `<task-notification>`. */
+const CLAUDE_NOTE = /^<[a-z-]+>/;
+
+const NEVER_STARTED = "The agent never started on the message.";
 
 /** A stretch without thinking, on the agent's clock. */
 export interface Pause {
@@ -38,10 +41,14 @@ export interface Turn {
   last: Entry;
   /** The agent's last text, unless it went on to use a tool. */
   reply?: Entry;
+  /** An echo brought an end marker after this entry, so no other need come. */
+  echoedAfter?: Entry;
   /** The entry that closed it, if one did. */
   end?: Entry;
   outcome?: Outcome;
   error?: string;
+  /** Its last tool call was denied, which is why it ended if it said nothing more. */
+  refused?: boolean;
   /** Something later proves that nothing more will be added. */
   sealed?: boolean;
 }
@@ -82,7 +89,9 @@ export class TurnReader {
   /** Waiting prompts that the last turn may have taken as well. Only the agent coming to rest shows that it did. */
   get maybeTaken(): Entry[] {
     const previous = this.turns.at(-1);
-    return previous?.prompts.length ? this.waiting.filter(({ seq }) => seq < previous.first.seq) : [];
+    // A turn that the agent began by itself, as when a background job ends, takes in prompts as they come.
+    const cutOff = previous?.prompts.length ? previous.first : previous?.last;
+    return this.waiting.filter(({ seq }) => seq < (cutOff?.seq ?? 0));
   }
 
   /** The agent has nothing left to do. */
@@ -127,6 +136,8 @@ export class TurnReader {
   }
 
   private readPrompt(prompt: Entry): void {
+    // The prompt takes over from a terminal that has not begun to answer.
+    if (this.running?.last.kind === "typed") this.running = undefined;
     const longAfter = (entry: Entry): boolean => prompt.storedAt - entry.storedAt > REST_MS;
     // Two senders can both find the agent at rest; the second is wrong.
     const raced = this.waiting.slice(this.maybeTaken.length).some((other) => !longAfter(other));
@@ -146,7 +157,7 @@ export class TurnReader {
     if (entry.subagent) return;
     this.learnFromEcho(entry);
     if (this.running?.prompts.length || this.waiting.length > 0) return;
-    if (isEcho(entry, this.turns.at(-1)?.prompts ?? [])) return;
+    if (CLAUDE_NOTE.test(entry.text) || isEcho(entry, this.turns.at(-1)?.prompts ?? [])) return;
     this.rest();
     this.begin(entry);
   }
@@ -189,6 +200,7 @@ export class TurnReader {
     if (!this.running) return;
     if (!this.running.reply) this.running.last = entry;
     const verdict = this.clues.verdicts.get(entry.ref ?? "");
+    this.running.refused = verdict === "denied";
     if (verdict === "cancelled") this.running.outcome = "interrupted";
     if (verdict === "aborted") this.running.outcome = "denied";
     if (verdict && verdict !== "cancelled" && this.clues.agent.stopsOnDenial) this.close(entry, "denied");
@@ -198,7 +210,8 @@ export class TurnReader {
     if (!this.running || entry.subagent) return;
     const madeByEcho = next?.kind === "typed" && next.time - entry.time < LATE_MS && this.running.prompts.length > 0;
     if (this.isPast(this.running, entry)) this.close();
-    else if (!madeByEcho) this.close(entry);
+    else if (madeByEcho) this.running.echoedAfter = this.running.last;
+    else this.close(entry);
   }
 
   private readNotice(notice: Entry): void {
@@ -237,7 +250,9 @@ export class TurnReader {
   private isLateFor({ end, reply, sealed, outcome }: Turn, entry: Entry): boolean {
     if (!end || sealed || !this.clues.agent.looseTurns) return false;
     if (end.kind === "notice") return outcome === "failed" && entry.outcome === "failed" && !reply;
-    if (end.kind !== "turn-end" || entry.time - end.time > LATE_MS) return false;
+    // With no prompt waiting and no reply yet, even a very late text can only be this turn's.
+    const lateMs = this.waiting.length === 0 && !reply ? REST_MS : LATE_MS;
+    if (end.kind !== "turn-end" || entry.time - end.time > lateMs) return false;
     if (this.waiting.length === 0) return true;
     const pause = this.pauseAfter(end);
     // Heartbeats can be dropped, so a long pause may hide a whole turn.
@@ -266,5 +281,5 @@ export function isEcho(typed: Entry, prompts: Entry[]): boolean {
 
 export function outcomeOf(turn: Turn): Outcome {
   // An agent that finishes says something. Codex reports an abort as a completed turn without a reply.
-  return turn.outcome ?? turn.reply?.outcome ?? (turn.reply ? "completed" : "interrupted");
+  return turn.outcome ?? turn.reply?.outcome ?? (turn.reply ? "completed" : turn.refused ? "denied" : "interrupted");
 }

@@ -57,7 +57,11 @@ type Part = Partial<Entry> & Pick<Entry, "kind">;
 
 const TOOL_CHARS = 700;
 const FIELD_CHARS = 240;
-const TURN_OUTCOMES: Record<string, Outcome> = { completed: "completed", failed: "failed", cancelled: "interrupted" };
+const TURN_OUTCOMES = new Map<unknown, Outcome>([
+  ["completed", "completed"],
+  ["failed", "failed"],
+  ["cancelled", "interrupted"],
+]);
 /** Codex dresses its reasoning and its running diff up as tool calls. */
 const NOT_TOOLS = new Set(["CodexReasoning", "CodexDiff", "GeminiReasoning", "GeminiDiff"]);
 
@@ -141,7 +145,7 @@ function readEnvelopeEvent(event: Json, fromUser: boolean): Part | undefined {
     case "turn-start":
       return { kind: "turn-start" };
     case "turn-end":
-      return { kind: "turn-end", outcome: TURN_OUTCOMES[asText(event.status) ?? ""] };
+      return { kind: "turn-end", outcome: TURN_OUTCOMES.get(event.status) };
     case "start":
       return { kind: "subagent-start", text: asText(event.title) };
     case "stop":

@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, expect, setDefaultTimeout, test } from "
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { ask, next, pending, start } from "./drive.js";
+import { eventually } from "./faults/polling.js";
 import { startRig } from "./rig/index.js";
 
 setDefaultTimeout(120_000);
@@ -235,6 +236,18 @@ describe.each([
         subagentId: subagents[0].subagentId,
       });
       expect(own.messages.some(({ tool }) => tool === "Bash")).toBe(true);
+    });
+
+    test("a background job that ends during a denied turn does not take the next message's reply", async () => {
+      const job = { command: "until [ -e go ]; do sleep 0.05; done; touch went", run_in_background: true };
+      const started = await ask(mcp, session, `[[tool Bash ${JSON.stringify(job)}]]`);
+      await mcp.call("approve_permission", pending(started));
+      await next(mcp, started);
+      const asked = await ask(mcp, session, "[[bash git init -q never]]");
+      await Bun.write(join(project, "go"), "");
+      await eventually(() => made("went"));
+      await mcp.call("deny_permission", pending(asked));
+      expect((await ask(mcp, session, "[[say still here]]")).reply).toBe("still here");
     });
 
     test("a plan can be sent back, and stays in plan mode", async () => {

@@ -141,6 +141,21 @@ function seededRandom(seed) {
 const SESSIONS = readSessions().map((session) => ({ ...session, events: withRestingBeats(session.events) }));
 const changed = (change) => SESSIONS.map((session) => ({ ...session, events: change(session.events) }));
 
+test("an agent that works for ten minutes without a word still gets to give its reply", () => {
+  const stretch = (event) => event.scene === "04" && !(event.thinking || event.message?.content.role === "user");
+  const slow = changed((events) => {
+    const from = events.findIndex(stretch);
+    return structuredClone(events).map((event, index) => {
+      const delay = from >= 0 && index >= from ? 600_000 : 0;
+      for (const timed of [event, event.message, event.message?.content.content].filter(Boolean)) {
+        for (const field of ["ms", "activeAt", "createdAt", "time"]) if (timed[field]) timed[field] += delay;
+      }
+      return event;
+    });
+  });
+  expect(wrongEndings(slow)).toEqual([]);
+});
+
 describe("every prompt gets the ending of its own turn", () => {
   test("as recorded", () => {
     expect(wrongEndings(SESSIONS)).toEqual([]);

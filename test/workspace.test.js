@@ -80,7 +80,9 @@ describe("in a folder with a hostile name", () => {
     expect((await mcp.act("session.file.read", { sessionId, path: HOSTILE })).text).toBe("Needle\n");
     const { matches } = await mcp.act("session.files.search", { sessionId, query: "needle", ignoreCase: true });
     expect(matches).toEqual([expect.stringContaining(":1:Needle")]);
-    expect((await mcp.act("session.files.search", { sessionId, query: HOSTILE })).matches).toEqual([`README.md:1:# ${HOSTILE}`]);
+    expect((await mcp.act("session.files.search", { sessionId, query: HOSTILE })).matches).toEqual([
+      `README.md:1:# ${HOSTILE}`,
+    ]);
     expect(await refusal(mcp, "session.files.search", { sessionId, query: "(", regex: true })).toBe(
       "invalid_arguments",
     );

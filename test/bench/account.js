@@ -8,7 +8,9 @@ export const SIZES = {
   large: { sessions: 4_000, live: 200, messages: 20_000, stateBytes: 1_000_000, diffBytes: 5_000_000 },
 };
 
-const WORDS = "fix the login test parser cache route build merge branch review schema token retry queue index".split(" ");
+const WORDS = "fix the login test parser cache route build merge branch review schema token retry queue index".split(
+  " ",
+);
 const MESSAGES_PER_TURN = 10;
 
 export async function openAccount(size, seed) {
@@ -19,11 +21,23 @@ export async function openAccount(size, seed) {
   function turn() {
     const call = (name) => {
       const id = `toolu_${draws++}`;
-      return [envelope({ t: "tool-call-start", call: id, name, args: { command: words(20) } }), envelope({ t: "tool-call-end", call: id })];
+      return [
+        envelope({ t: "tool-call-start", call: id, name, args: { command: words(20) } }),
+        envelope({ t: "tool-call-end", call: id }),
+      ];
     };
-    const text = envelope({ t: "text", text: words(120) }, { usage: { input_tokens: below(9_000), output_tokens: 1 + below(900) } });
+    const text = envelope(
+      { t: "text", text: words(120) },
+      { usage: { input_tokens: below(9_000), output_tokens: 1 + below(900) } },
+    );
     const ending = envelope({ t: "turn-end", status: "completed" });
-    return [userMessage(words(30)), envelope({ t: "turn-start" }), ...["Read", "Edit", "Bash"].flatMap(call), text, ending];
+    return [
+      userMessage(words(30)),
+      envelope({ t: "turn-start" }),
+      ...["Read", "Edit", "Bash"].flatMap(call),
+      text,
+      ending,
+    ];
   }
   const turns = (messages) => Array.from({ length: messages / MESSAGES_PER_TURN }, turn).flat();
   const names = (count) => Array.from({ length: count }, () => words(1));
@@ -37,7 +51,10 @@ export async function openAccount(size, seed) {
   const computer = await rig.simulatedComputer({ host: "build-box" });
   await computer.seed(size.sessions - size.live, details);
   const live = await computer.seed(size.live - 2, () => ({ ...details(), live: true, history: turns(40) }));
-  const answered = () => [`toolu_${draws++}`, { tool: "Bash", arguments: { command: words(1).padEnd(420) }, status: "approved" }];
+  const answered = () => [
+    `toolu_${draws++}`,
+    { tool: "Bash", arguments: { command: words(1).padEnd(420) }, status: "approved" },
+  ];
   const completedRequests = Object.fromEntries(Array.from({ length: size.stateBytes / 700 }, answered));
   return {
     rig,

@@ -6,7 +6,18 @@ import { LAUNCHING, prepareScenarios } from "./scenarios.js";
 const SAMPLES = 3;
 const ALWAYS_REFUSED = "voice_agent.start";
 
-export const HEADER = ["Action", "stdio", "HTTP", "command", "stdio +50", "HTTP +50", "command +50", "trips", "relay bytes", "result bytes"];
+export const HEADER = [
+  "Action",
+  "stdio",
+  "HTTP",
+  "command",
+  "stdio +50",
+  "HTTP +50",
+  "command +50",
+  "trips",
+  "relay bytes",
+  "result bytes",
+];
 
 export async function measureActions(account, only) {
   const { rig } = account;
@@ -29,12 +40,20 @@ export async function measureActions(account, only) {
           await Bun.sleep(roundTripMs);
           const [bytesBefore, startedAt] = [proxy.bytes, performance.now()];
           const result = await way.call(id, input);
-          const sample = { ms: performance.now() - startedAt, bytes: proxy.bytes - bytesBefore, size: JSON.stringify(result).length };
+          const sample = {
+            ms: performance.now() - startedAt,
+            bytes: proxy.bytes - bytesBefore,
+            size: JSON.stringify(result).length,
+          };
           if (result.errorCode && id !== ALWAYS_REFUSED) throw new Error(`${id} failed: ${JSON.stringify(result)}`);
           await cleanUp(result);
           return sample;
         });
-        rows.get(id).push(Object.fromEntries(["ms", "bytes", "size"].map((field) => [field, median(samples.map((s) => s[field]))])));
+        rows
+          .get(id)
+          .push(
+            Object.fromEntries(["ms", "bytes", "size"].map((field) => [field, median(samples.map((s) => s[field]))])),
+          );
       }
       await way.close();
     }

@@ -7,7 +7,8 @@ import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/
 /** The environment of a user who has paired, so that a token is stored. */
 export function pairedEnv(rig, proxy) {
   const HOME = rig.tmp("home");
-  const write = (name, content) => writeFileSync(join(HOME, ".happy-mcp", name), JSON.stringify(content), { mode: 0o600 });
+  const write = (name, content) =>
+    writeFileSync(join(HOME, ".happy-mcp", name), JSON.stringify(content), { mode: 0o600 });
   mkdirSync(join(HOME, ".happy-mcp"));
   write("credentials.json", { secret: rig.secret, token: rig.phone.token, serverUrl: proxy.url });
   write("config.json", { selfApprovalSurfaces: ["mcp", "cli"] });
@@ -42,7 +43,10 @@ export async function http(rig, env) {
 
 export function commandLine(rig, env) {
   async function call(tool, input = {}) {
-    const { stdout } = await rig.cli(["tools", "call", "--json", "--tool", tool, "--args-json", JSON.stringify(input)], { env });
+    const { stdout } = await rig.cli(
+      ["tools", "call", "--json", "--tool", tool, "--args-json", JSON.stringify(input)],
+      { env },
+    );
     const { data, error } = JSON.parse(stdout);
     return data?.output ?? { errorCode: error.code, error: error.message };
   }

@@ -12,7 +12,12 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
   const [project, elsewhere] = daemons.map((daemon) => daemon.project());
   writeChanges(project);
   const startReal = async (projectPath) => {
-    const { sessionId } = await call("start_session", { computer: daemons[0].id, projectPath, initialMessage: "one", wait: true });
+    const { sessionId } = await call("start_session", {
+      computer: daemons[0].id,
+      projectPath,
+      initialMessage: "one",
+      wait: true,
+    });
     await call("send_message", { sessionId, message: "two", wait: true });
     return { sessionId };
   };
@@ -22,7 +27,10 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
 
   const lead = await computer.session({
     metadata: { happyMcp: { tmux: "agents" } },
-    history: [envelope({ t: "tool-call-start", call: "c", name: "Agent", args: { name: "tester" } }), ...exchange("hi", "hello")],
+    history: [
+      envelope({ t: "tool-call-start", call: "c", name: "Agent", args: { name: "tester" } }),
+      ...exchange("hi", "hello"),
+    ],
   });
   lead.handle("switch", () => void lead.setState((state) => ({ controlledByUser: !state.controlledByUser })));
   const image = join(rig.tmp("images"), "dot.gif");
@@ -46,8 +54,15 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
     await rig.model.holding(name);
     return target;
   };
-  const many = async (one) => ({ sessionIds: (await Promise.all([one(), one(), one()])).map((s) => s.sessionId), confirm: true });
-  const run = async () => ({ runId: (await fresh({ metadata: { happyMcp: { run: { intent: "plan", runClass: "long_lived", parentId: lead.id } } } })).sessionId });
+  const many = async (one) => ({
+    sessionIds: (await Promise.all([one(), one(), one()])).map((s) => s.sessionId),
+    confirm: true,
+  });
+  const run = async () => ({
+    runId: (
+      await fresh({ metadata: { happyMcp: { run: { intent: "plan", runClass: "long_lived", parentId: lead.id } } } })
+    ).sessionId,
+  });
   const approval = () => ({ actionId: "session.title.set", actionArgs: { ...session, title: words(4) } });
   const asked = async () => ({ artifactId: (await call("approval.request.create", approval())).artifactId });
   const answers = { Database: "SQLite", Checks: "Lint" };
@@ -78,14 +93,20 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
     "session.usage.get": same,
     "session.images.get": () => ({ sessionId: lead.id }),
     "session.team.list": same,
-    "session.team.send": async () => ({ ...(await call("session.wait.idle", { sessionId: lead.id }).then(({ sessionId }) => ({ sessionId }))), message: "hi" }),
+    "session.team.send": async () => ({
+      ...(await call("session.wait.idle", { sessionId: lead.id }).then(({ sessionId }) => ({ sessionId }))),
+      message: "hi",
+    }),
     "session.message.send": async () => ({ ...(await fresh()), message: words(30) }),
     "session.spawn_new": () => ({ computer: computer.id, projectPath: "/work", tag: "bench" }),
     "session.permission.approve": () => asking("[[bash ls]]"),
     "session.permission.deny": () => asking("[[bash ls]]"),
     "session.permission.respond": async () => ({ ...(await asking("[[bash ls]]")), decision: "allow" }),
     "session.question.answer": async () => ({ ...(await asking("[[ask]]")), answers }),
-    "session.user_action.answer": async () => ({ ...(await asking("[[ask]]")), answers: Object.entries(answers).map(([question, answer]) => ({ question, answer })) }),
+    "session.user_action.answer": async () => ({
+      ...(await asking("[[ask]]")),
+      answers: Object.entries(answers).map(([question, answer]) => ({ question, answer })),
+    }),
     "session.interrupt": working,
     "session.stop": fresh,
     "session.archive": () => fresh({ live: false, metadata: { lifecycleState: "ended" } }),
@@ -97,7 +118,11 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
     "session.mode.set": async () => ({ ...(await fresh()), modeId: "plan" }),
     "session.model.set": async () => ({ ...(await fresh()), modelId: "opus" }),
     "session.attach": () => ({ sessionId: lead.id }),
-    "session.control.set": () => ({ sessionId: lead.id, to: lead.agentState.controlledByUser ? "remote" : "terminal", takeOver: true }),
+    "session.control.set": () => ({
+      sessionId: lead.id,
+      to: lead.agentState.controlledByUser ? "remote" : "terminal",
+      takeOver: true,
+    }),
     "sessions.send": async () => ({ ...(await many(fresh)), message: words(30) }),
     "sessions.interrupt": () => many(working),
     "sessions.stop": () => many(fresh),
@@ -109,7 +134,10 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
     "session.checkpoint.rewind": () => ({ ...real, confirm: true }),
     async "worktree.remove"() {
       const worktree = crypto.randomUUID();
-      Bun.spawnSync(["git", "worktree", "add", "-b", worktree, `.dev/worktree/${worktree}`], { cwd: elsewhere, env: daemons[1].env });
+      Bun.spawnSync(["git", "worktree", "add", "-b", worktree, `.dev/worktree/${worktree}`], {
+        cwd: elsewhere,
+        env: daemons[1].env,
+      });
       return { computer: daemons[1].id, projectPath: elsewhere, worktree };
     },
     "session.rollback.points.list": () => real,

@@ -22,7 +22,11 @@ async function launch(command, env) {
   let output = "";
   const reader = child.stdout.getReader();
   while (output.split("\n").length < 3) output += Buffer.from((await reader.read()).value);
-  const figures = { ms: performance.now() - startedAt, mb: memoryMb(child.pid), listBytes: output.split("\n")[1].length };
+  const figures = {
+    ms: performance.now() - startedAt,
+    mb: memoryMb(child.pid),
+    listBytes: output.split("\n")[1].length,
+  };
   child.kill();
   await child.exited;
   return figures;
@@ -30,7 +34,10 @@ async function launch(command, env) {
 
 export async function measureLaunch({ rig }) {
   const commands = [[BINARY], [NODE, join(import.meta.dirname, "bare-server.js")]];
-  const runs = await repeat(21, async () => [await launch(commands[0], rig.env()), await launch(commands[1], rig.env())]);
+  const runs = await repeat(21, async () => [
+    await launch(commands[0], rig.env()),
+    await launch(commands[1], rig.env()),
+  ]);
   const row = (name, field) => [name, ...[0, 1].map((which) => median(runs.map((run) => run[which][field])))];
   return [row("Launch to tools/list, ms", "ms"), row("Memory then, MB", "mb"), row("Tool list, bytes", "listBytes")];
 }
@@ -42,14 +49,18 @@ export async function measureTargets(account) {
   const figures = {};
   figures["Round trip to the relay, ms"] = await medianMs(15, () => fetch(`${proxy.url}/health`).then((r) => r.text()));
   figures["Command line, launch alone, ms"] = await medianMs(9, () => rig.cli(["--version"], { env }));
-  figures["Command line, cold list with status, ms"] = await medianMs(9, () => rig.cli(["sessions", "--limit", "20"], { env }));
+  figures["Command line, cold list with status, ms"] = await medianMs(9, () =>
+    rig.cli(["sessions", "--limit", "20"], { env }),
+  );
 
   const server = await stdio(rig, env);
   const { call } = server;
   await call("list_sessions");
   await call("session_status_get", { sessionId: long.id, live: true });
   await Bun.sleep(1_000);
-  figures["Last 20 messages, first read, ms"] = await medianMs(9, (index) => call("get_session", { sessionId: live[index].id }));
+  figures["Last 20 messages, first read, ms"] = await medianMs(9, (index) =>
+    call("get_session", { sessionId: live[index].id }),
+  );
   await call("get_session", { sessionId: long.id });
   const requestsBefore = proxy.requests.length;
   figures["List sessions, warm, ms"] = await medianMs(200, () => call("list_sessions", { limit: 20 }));
@@ -59,7 +70,9 @@ export async function measureTargets(account) {
 
   const web = await http(rig, env);
   await web.call("get_session", { sessionId: long.id });
-  figures["Last 20 messages, warm, over HTTP, ms"] = await medianMs(200, () => web.call("get_session", { sessionId: long.id }));
+  figures["Last 20 messages, warm, over HTTP, ms"] = await medianMs(200, () =>
+    web.call("get_session", { sessionId: long.id }),
+  );
   await web.close();
 
   /** How long after the relay had an event our caller did, less the half trip that the event needs to reach us. */
@@ -87,9 +100,16 @@ export async function measureTargets(account) {
   figures["The same with the large agent state, ms"] = median(await repeat(9, () => wakeOnRequest(stateful)));
 
   const daemon = await rig.computer();
-  const started = await call("start_session", { computer: daemon.id, projectPath: daemon.project(), initialMessage: "hi", wait: true });
+  const started = await call("start_session", {
+    computer: daemon.id,
+    projectPath: daemon.project(),
+    initialMessage: "hi",
+    wait: true,
+  });
   const isReply = (text) => (event) => event.message?.content?.ev?.text === text;
-  const replies = await repeat(100, (index) => wake({ id: started.sessionId }, `[[say r${index}]]`, isReply(`r${index}`)));
+  const replies = await repeat(100, (index) =>
+    wake({ id: started.sessionId }, `[[say r${index}]]`, isReply(`r${index}`)),
+  );
   await call("stop_session", { sessionId: started.sessionId });
   await daemon.stop();
   figures["Wake with real Claude's reply, ms after it is stored, median"] = median(replies.map(({ ms }) => ms));
@@ -132,7 +152,8 @@ export async function measureLoad({ rig, live, long, words }) {
   clearInterval(flood);
   await Promise.all(posts);
   await live[0].post(envelope({ t: "text", text: "the end" }));
-  const sawEnd = async () => (await server.call("get_session", { sessionId: live[0].id, lastN: 1 })).messages[0].text === "the end";
+  const sawEnd = async () =>
+    (await server.call("get_session", { sessionId: live[0].id, lastN: 1 })).messages[0].text === "the end";
   while (!(await sawEnd()));
   figures["Messages absorbed a second"] = (posts.length * 20_000) / (performance.now() - startedAt);
   figures["A call meanwhile, median ms"] = median(calls);
@@ -143,7 +164,9 @@ export async function measureLoad({ rig, live, long, words }) {
   const web = await http(rig, env);
   const clients = await repeat(50, () => web.connect());
   const { cursor } = await web.call("watch_session", { sessionIds: [long.id] });
-  const waits = clients.flatMap((call) => Array.from({ length: 10 }, () => call("watch_session", { cursor, timeoutSeconds: 120 })));
+  const waits = clients.flatMap((call) =>
+    Array.from({ length: 10 }, () => call("watch_session", { cursor, timeoutSeconds: 120 })),
+  );
   await Bun.sleep(3_000);
   figures["Relay sockets for 50 HTTP clients with 500 waits"] = proxy.sockets;
   figures["Memory with those, MB"] = memoryMb(web.pid);

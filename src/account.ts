@@ -243,7 +243,7 @@ export class Account implements Mirror {
       if (this.live && isAgentSession(session)) session.onTick();
       if (this.live && session.history.loaded && !session.history.current)
         inBackground("catching up", session.history.catchUp());
-      if (now - session.history.usedAt > this.cacheMs) session.history.trim();
+      if (now - session.history.usedAt > this.cacheMs) session.history.letGo(session.isWorking);
     }
   }
 }

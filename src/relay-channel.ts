@@ -3,12 +3,16 @@ import { asNumber, asObject, asText, isObject, type Json } from "./json";
 import type { RelayHttp } from "./relay-http";
 import type { RelaySocket } from "./relay-socket";
 import type { Sealed, Vault } from "./relay-vault";
+import { Queue } from "./waiting";
 
 /** The relay waits 15 s for a handler to appear, then 30 s for its answer. */
 const CALL_MS = 50_000;
 const WRITE_MS = 5_000;
 const WRITE_ATTEMPTS = 12;
 const NEWEST_SEQ = 2 ** 31 - 1;
+
+/** One at a time, since each holds several copies of its file and takes the uplink that the socket needs. */
+const uploads = new Queue();
 
 export interface Versioned {
   value: Sealed | null;
@@ -114,7 +118,17 @@ export class Channel {
   }
 
   /** Stores a file and returns its reference. */
-  async upload(filename: string, bytes: Uint8Array): Promise<string> {
+  upload(filename: string, bytes: Uint8Array): Promise<string> {
+    return uploads.add(() => this.store(filename, bytes));
+  }
+
+  async download(ref: string): Promise<Buffer> {
+    const route = this.route("v1", "attachments/request-download");
+    const { downloadUrl } = await this.http.json<{ downloadUrl: string }>("POST", route, { ref });
+    return this.vault.blobCipher().open(await this.http.transfer(downloadUrl));
+  }
+
+  private async store(filename: string, bytes: Uint8Array): Promise<string> {
     const blob = new Blob([this.vault.blobCipher().seal(bytes)], { type: "application/octet-stream" });
     const slot = await this.http.json<{ ref: string; uploadUrl: string; method: string; formFields?: Json }>(
       "POST",
@@ -126,12 +140,6 @@ export class Channel {
     form.append("file", blob, filename);
     await this.http.transfer(slot.uploadUrl, slot.method, slot.method === "POST" ? form : blob);
     return slot.ref;
-  }
-
-  async download(ref: string): Promise<Buffer> {
-    const route = this.route("v1", "attachments/request-download");
-    const { downloadUrl } = await this.http.json<{ downloadUrl: string }>("POST", route, { ref });
-    return this.vault.blobCipher().open(await this.http.transfer(downloadUrl));
   }
 
   private async write(

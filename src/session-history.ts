@@ -120,8 +120,13 @@ export class History {
     }
   }
 
+  /** Keeps only the tail, and of a session that is working the turn in hand. */
+  letGo(isWorking: boolean): void {
+    this.trim(TAIL, isWorking ? KEPT : TAIL * 2);
+  }
+
   /** Lets go of old entries, cutting where the agent was at rest if that keeps no more than `atMost`. */
-  trim(keep = TAIL, atMost = KEPT): void {
+  private trim(keep: number, atMost: number): void {
     const excess = this.entries.length - keep;
     if (excess <= 0 || this.held) return;
     const atRest = this.entries.findLastIndex((entry, index) => index <= excess && entry.queued === false);

@@ -104,6 +104,10 @@ export class Session {
     return Math.max(0, this.mirror.relay.http.now() - this.lastActivityAt);
   }
 
+  get isWorking(): boolean {
+    return this.state.status === "active" || this.state.status === "waiting_permission";
+  }
+
   /** It should be working, but has shown nothing for a long time. */
   get stalled(): boolean {
     const limitMs = this.tracker.thinking === false ? Math.min(UNSTARTED_MS, this.mirror.stallMs) : this.mirror.stallMs;

@@ -119,7 +119,7 @@ export class Approvals implements ApprovalDesk {
 
   async decide(id: string, approve: boolean, context: Context): Promise<Json> {
     const { store, approval } = await this.open(id, context);
-    const surface = context.surface();
+    const surface = store.account.sessions.some(isSelf) ? "session_agent" : context.surface();
     const asked = approval.createdBy.surface;
     const mayDecideOwn = [approval.policy, context.policy].every((policy) =>
       policy.selfApprovalSurfaces.includes(surface),

@@ -68,7 +68,9 @@ export function readConfigFile(path: string, required: boolean): z.infer<typeof 
   try {
     text = readText(path);
     if (text === undefined && required) throw new Error("there is no such file");
-    settings = text?.trim() ? Bun.JSONC.parse(text) : {};
+    // A save that failed half way must not pass for a policy that allows everything.
+    if (text?.trim() === "") throw new Error("it is empty; write {} for no settings");
+    settings = Bun.JSONC.parse(text ?? "{}");
   } catch (error) {
     throw invalid(`cannot be read as UTF-8 JSON: ${(error as Error).message}.`);
   }

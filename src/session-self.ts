@@ -18,8 +18,11 @@ interface Ancestor {
 const ancestors = lazy((): Ancestor[] => {
   const lookUp = process.platform === "linux" ? fromProc : fromProcessTable();
   const line: Ancestor[] = [];
-  for (let next = lookUp(process.ppid); next && next.pid > 1 && line.length < 64; next = lookUp(next.parent))
+  for (let next = lookUp(process.ppid); next && next.pid > 1 && line.length < 64; next = lookUp(next.parent)) {
+    // Above a daemon is whichever session happened to start it.
+    if (HAPPY_COMMAND.test(next.command) && / daemon start-sync\s*$/.test(next.command)) break;
     line.push(next);
+  }
   return line;
 });
 
@@ -55,9 +58,11 @@ export function isSelf({ id, life, metadata: { host, pid, conversationId } }: Se
   // The stored process id goes stale when the phone resumes a session.
   const resumed = (command: string): boolean =>
     HAPPY_COMMAND.test(command) && command.includes(`--resume ${conversationId}`);
+  // A job that outlives its shell has lost its ancestors, but still has the agent's variables.
+  const { HAPPY_RECONNECT_SESSION_ID, CLAUDE_CODE_SESSION_ID, CODEX_THREAD_ID } = process.env;
   return (
     ancestors().some((ancestor) => ancestor.pid === pid || resumed(ancestor.command)) ||
-    process.env.HAPPY_RECONNECT_SESSION_ID === id ||
-    (conversationId !== undefined && process.env.CODEX_THREAD_ID === conversationId)
+    HAPPY_RECONNECT_SESSION_ID === id ||
+    (conversationId !== undefined && [CLAUDE_CODE_SESSION_ID, CODEX_THREAD_ID].includes(conversationId))
   );
 }

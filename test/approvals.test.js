@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, describe, expect, setDefaultTimeout, test } from "bun:test";
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 import { configured, gating, verdict } from "./homes.js";
-import { startRig } from "./rig/index.js";
+import { BINARY, startRig } from "./rig/index.js";
 
 setDefaultTimeout(60_000);
 
@@ -61,6 +61,15 @@ describe("on the command line", () => {
     expect((await approvals(["reject", artifactId])).code).toBe("approval_not_open");
     expect(await stored()).toEqual(["the plan is secret"]);
     expect((await rig.cli(["approvals", "list"])).stdout).not.toContain(artifactId);
+  });
+
+  test("a person at a terminal can approve what they asked for there", async () => {
+    const session = await computer.session();
+    const env = rig.env(configured(rig, GATED));
+    const asked = await rig.cli(["send", session.id, "hello", "--json"], { env });
+    const { artifactId } = JSON.parse(asked.stdout).data;
+    expect(await Bun.spawn([BINARY, "approvals", "approve", artifactId], { env, terminal: {} }).exited).toBe(0);
+    await rig.phone.untilText(session.id, "HEARD hello");
   });
 
   test("a rejected or expired one never runs", async () => {

@@ -112,7 +112,8 @@ export function reportFailure(error: unknown, command: Command | undefined, asJs
     kind: kindOf(command),
     error: { code, message, candidates: details?.candidates, details },
   };
+  const advice = message.replace("list_sessions", "`happy-mcp-server sessions`");
   if (asJson) print(JSON.stringify(envelope));
-  else complain(`${message}${details ? `\n${JSON.stringify(details, null, 2)}` : ""}`);
+  else complain(details ? `${advice}\n${JSON.stringify(details, null, 2)}` : advice);
   return code === "unknown_error" ? EXIT.unexpected : EXIT.error;
 }

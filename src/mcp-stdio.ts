@@ -18,7 +18,8 @@ export async function serveStdio(dispatcher: Dispatcher, stopped: Promise<unknow
     log("warn", `stdio: ${error instanceof SyntaxError ? "a line is not JSON" : error.message.slice(0, 200)}`);
   transport.onclose = end;
   process.stdin.on("end", end);
-  process.stdout.on("error", () => end());
+  // The SDK adds a listener for each answer that a slow reader has yet to take.
+  process.stdout.setMaxListeners(0).on("error", () => end());
   await server.connect(transport);
   await Promise.race([ended, stopped]);
   await dispatcher.drain(DRAIN_MS);

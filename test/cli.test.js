@@ -58,6 +58,7 @@ describe("finding one's way", () => {
     ["send x hi --wiat", 'Did you mean "--wait"?'],
     ["send x grep -v y", "Put -- before text"],
     ["send x", "<message...> is missing."],
+    ["stop x", "See `happy-mcp-server sessions`."],
     ["stop x y", "Too many arguments."],
     ["wait x --timeout soon", "timeoutSeconds"],
   ])("`%s` says %s", async (line, advice) => {
@@ -233,11 +234,11 @@ describe("looking on", () => {
   });
 
   test("a follower ends when its reader has gone", async () => {
-    const session = await computer.session({ history: [agentText("first")] });
+    const session = await computer.session({ history: [agentText("more")] });
     const chatter = setInterval(() => session.post(agentText("more")), 100);
     const piped = await run(rig, ["sh", "-c", '"$0" logs "$1" -f | head -n 1', BINARY, session.id]);
     clearInterval(chatter);
-    expect(piped).toMatchObject({ stdout: expect.stringContaining("first"), stderr: "" });
+    expect(piped).toMatchObject({ stdout: expect.stringContaining("more"), stderr: "" });
   });
 
   test("hostile text puts no control character on the terminal, and survives in JSON", async () => {

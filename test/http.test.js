@@ -220,6 +220,7 @@ describe("who may call", () => {
       expect([refused.status, refused.headers.get("www-authenticate")]).toEqual([401, "Bearer"]);
       expect((await refused.json()).error.message).toContain("~/.happy-mcp/http-token");
       expect((await post(url, INITIALIZE, { authorization: `Bearer ${token}`, host: "container" })).status).toBe(200);
+      expect((await post(url, INITIALIZE, { host: "container" })).status).toBe(403);
       expect(output()).not.toContain(token);
       kill();
     }

@@ -73,8 +73,8 @@ export class ApprovalStore {
     return { won, decision: value };
   }
 
-  statusOf({ status, expiresAtMs }: Summary): Approval["status"] | "expired" {
-    return status === "open" && this.relay.http.now() >= expiresAtMs ? "expired" : status;
+  statusOf({ status, expiresAtMs }: Summary, aheadMs = 0): Approval["status"] | "expired" {
+    return status === "open" && this.relay.http.now() + aheadMs >= expiresAtMs ? "expired" : status;
   }
 
   /** Calls the listener with the id of each artifact that changes, and without one after a reconnect. */

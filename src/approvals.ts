@@ -18,6 +18,8 @@ import type { Patience } from "./waiting";
 const MAX_ARGUMENT_BYTES = 50_000;
 /** How long one decider waits for the result of another that got there first. */
 const RIVAL_MS = 10_000;
+/** Our reading of the relay's clock can be this far behind, and what anyone has seen expire must not run. */
+const CLOCK_LAG_MS = 1_000;
 const CLOSE_MS = 2_000;
 
 /** On whose behalf a call runs. */
@@ -152,7 +154,7 @@ export class Approvals implements ApprovalDesk {
     const approval = await store.read(id);
     const notOpen = (status: string): Failure =>
       new Failure("approval_not_open", `The approval is no longer open: ${status}.`);
-    if (store.statusOf(approval) === "expired") throw notOpen("expired");
+    if (store.statusOf(approval, CLOCK_LAG_MS) === "expired") throw notOpen("expired");
     const claim = approval.decision ? { won: false, decision: approval.decision.kind } : await store.claim(id, kind);
     const status = claim.decision === "approve" ? "approved" : "rejected";
     if (claim.decision !== kind) throw notOpen(status);

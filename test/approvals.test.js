@@ -271,6 +271,17 @@ describe("on the phone", () => {
     expect(await stored()).toHaveLength(1);
   });
 
+  test("one that was decided while its server was cut off leaves the inbox afterwards", async () => {
+    const proxy = await rig.proxy();
+    const { artifactId, push } = await request(await serve({}, { HAPPY_SERVER_URL: proxy.url }));
+    const inbox = await push();
+    proxy.setDown(true);
+    await approvals(["reject", artifactId]);
+    expect(await rig.phone.untilRequests(inbox.id)).toHaveLength(1);
+    proxy.setDown(false);
+    await untilDeleted(inbox.id);
+  });
+
   test("an inbox that the user deleted comes back with the next approval", async () => {
     const mcp = await serve();
     const deleted = await (await request(mcp)).push();

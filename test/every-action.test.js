@@ -197,6 +197,18 @@ describe("on a real daemon, at debug level", () => {
       await run("sessions.stop", { sessionIds: others, confirm: true });
       await run("session.resume", { sessionId });
     }
+    await run("session.message.send", {
+      sessionId,
+      message: "[[bash mkdir asked]]",
+      wait: true,
+      meta: { permissionMode: "default", model: "default" },
+    });
+    expect(await run("session.permission.respond", { sessionId, decision: "allow" })).toHaveProperty("approved");
+    await run("session.wait.idle", { sessionId });
+    // A move hands the session's key to another daemon.
+    const target = await rig.computer();
+    const move = { sessionId, targetMachineId: target.id, projectPath: target.project() };
+    expect(await run("session.handoff", move)).toMatchObject({ projectPath: move.projectPath });
     for (const command of [["doctor"], ["auth"], ["approvals", "list", "--all"], ["tools", "list"]]) {
       outputs.push(JSON.stringify(await rig.cli([...command, "--json"], { env })));
     }

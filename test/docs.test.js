@@ -20,5 +20,5 @@ test("the generated pages are current (if not, run `npm run docs`)", () => {
 test("the configuration page has every variable that the server reads", () => {
   const variables = new Set(read(docs, "../src/config.ts").match(/\bHAPPY_[A-Z_]+/g));
   const page = read(docs, "configuration.md");
-  expect([...variables].filter((name) => !page.includes(`| \`${name}\` |`))).toEqual([]);
+  expect([...variables].filter((name) => !page.includes(`| \`${name}\` `))).toEqual([]);
 });

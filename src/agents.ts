@@ -44,7 +44,7 @@ export interface Agent {
   recordsReason?: boolean;
   /** It runs queued messages together even if their modes differ, in the mode of the first. */
   mergesModes?: boolean;
-  /** It restarts when a message changes its settings, and loses that message's images. */
+  /** It is restarted when a message changes its settings. */
   restartsOnChange?: boolean;
   /** It takes lists of allowed and forbidden tools. Gives the entry that allows one request for good. */
   grantFor?(tool: string, input: Json): string | undefined;
@@ -99,7 +99,7 @@ const claude: Agent = {
   },
   takesImages: true,
   models: ["opus", "sonnet", "haiku", "fable"],
-  usualModel: () => "default",
+  usualModel: (cliVersion) => (Bun.semver.satisfies(cliVersion, ">=1.2.5") ? "default" : "opus"),
   efforts: ["low", "medium", "high", "xhigh", "max"],
   service: { vendor: "anthropic", tokenFrom: (oauth) => asText(oauth.token) },
   teamsVariable: "CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS",

@@ -40,6 +40,8 @@ export interface Metadata {
   homeDir?: string;
   computerId?: string;
   pid?: number;
+  /** Of the Happy CLI that runs it. */
+  version: string;
   title?: string;
   agent: Agent;
   conversationId?: string;
@@ -64,6 +66,7 @@ export function readMetadata(decrypted: unknown): Metadata {
     os: asText(raw.os),
     homeDir: asText(raw.homeDir),
     computerId: asText(raw.machineId),
+    version: asText(raw.version) ?? "",
     pid: asNumber(raw.hostPid),
     title: asText(asObject(raw.summary).text),
     agent,

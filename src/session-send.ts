@@ -1,19 +1,16 @@
 import { cannot } from "./agents";
 import type { Policy } from "./config-file";
 import { Failure, hasCode } from "./errors";
-import { asText, type Json } from "./json";
+import type { Json } from "./json";
 import { LIMITS } from "./limits";
 import { inBackground } from "./log";
-import { isLooser, levelOf } from "./modes";
 import type { Session } from "./session";
+import { outwaitFirstRead, outwaitReread, refuseLooserCompany, restartIfNeeded } from "./session-quirks";
 import { planMessage, type Settings } from "./session-settings";
 import type { Turn } from "./session-turns";
 import { type Patience, until } from "./waiting";
 
 const SETTLE_MS = 500;
-const PROBE_MS = 3_000;
-const FIRST_READ_MS = 300;
-const FIRST_READ_AT_MOST_MS = 60_000;
 
 export interface Image {
   name: string;
@@ -38,7 +35,7 @@ export interface Sent {
 
 /** Throws whatever `send` would refuse the message for, short of the session being gone. */
 export function checkMessage(session: Session, message: Message, policy: Policy): ReturnType<typeof planMessage> {
-  const { agent, agentState, state, history } = session;
+  const { agent, agentState, state } = session;
   checkMessageSize(message.text);
   const plan = planMessage(session, message, policy, message.once ?? false);
   if (agentState.inTerminal && state.status === "active" && !message.takeOver) {
@@ -47,20 +44,7 @@ export function checkMessage(session: Session, message: Message, policy: Policy)
       "The session is working in someone's terminal, and a message would kill that work. Wait for it, or pass takeOver.",
     );
   }
-  if (message.images?.length) {
-    if (!agent.takesImages) throw cannot(agent, "take images");
-    const previous = history.entries.findLast(({ kind }) => kind === "prompt")?.settings;
-    if (
-      agent.restartsOnChange &&
-      previous &&
-      restartKey(previous) !== restartKey({ ...previous, ...defined(plan.meta) })
-    ) {
-      throw new Failure(
-        "conflict",
-        "This agent drops the images of a message that changes its settings. Send text first.",
-      );
-    }
-  }
+  if (message.images?.length && !agent.takesImages) throw cannot(agent, "take images");
   return plan;
 }
 
@@ -76,8 +60,10 @@ export function send(session: Session, message: Message, policy: Policy): Promis
     await outwaitFirstRead(session);
     // The last words of the previous turn should not land after this message.
     await until([session.changes], () => !session.state.settling, { ms: SETTLE_MS });
-    const { meta, change } = checkMessage(session, message, policy);
-    refuseLooserCompany(session, message);
+    const { meta: planned, change } = checkMessage(session, message, policy);
+    refuseLooserCompany(session, message.mode);
+    const meta = await restartIfNeeded(session, planned, Boolean(message.images?.length));
+    await outwaitReread(session);
 
     const key = message.key ?? crypto.randomUUID();
     const files = await Promise.all((message.images ?? []).map((image) => fileMessage(session, image)));
@@ -131,41 +117,8 @@ export async function awaitTurn(session: Session, seq: number, patience: Patienc
   return (await until([session.changes], over, patience)) ?? false;
 }
 
-/**
- * A process that has just connected reads its whole history, a hundred messages to a request. A message stored
- * meanwhile is run twice by a new process, and thrown away by a resumed one. Nothing shows that it has finished,
- * so allow for each request generously.
- */
-export async function outwaitFirstRead(session: Session, connectedAt = session.revivedAt): Promise<void> {
-  const askedAt = performance.now();
-  if (askedAt - connectedAt > FIRST_READ_AT_MOST_MS) return;
-  await session.channel.responds(PROBE_MS);
-  const requestMs = 3 * (performance.now() - askedAt) + 50;
-  const requests = Math.ceil((session.history.knownSeq + 1) / 100);
-  await Bun.sleep(Math.max(0, connectedAt + FIRST_READ_MS + requests * requestMs - performance.now()));
-  session.revivedAt = -Infinity;
-}
-
-function refuseLooserCompany(session: Session, { mode }: Message): void {
-  const ahead = asText(session.state.queued.findLast(({ queued }) => queued)?.settings?.permissionMode);
-  if (!mode || !ahead || !session.agent.mergesModes || ahead === session.agent.modes.default?.sent) return;
-  if (mode !== "default" && mode !== "acceptEdits") return;
-  if (isLooser(levelOf(ahead), mode)) {
-    throw new Failure(
-      "conflict",
-      "This message would run in the looser mode of one that is queued. Wait for that to start.",
-    );
-  }
-}
-
 async function fileMessage(session: Session, { name, mimeType, bytes }: Image): Promise<Json> {
   const ev = { t: "file", ref: await session.channel.upload(name, bytes), name, size: bytes.length, mimeType };
   const data = { id: crypto.randomUUID(), time: Date.now(), role: "user", ev };
   return { role: "session", content: { type: "session", data } };
-}
-
-const defined = (values: Json): Json => JSON.parse(JSON.stringify(values));
-
-function restartKey({ permissionMode, model, effort, allowedTools, disallowedTools }: Json): string {
-  return JSON.stringify([permissionMode === "plan", model, effort, allowedTools, disallowedTools]);
 }

@@ -63,7 +63,7 @@ export function planMessage(
   once: boolean,
 ): { meta: Json; change: MetadataChange } {
   const { agent, metadata } = session;
-  const version = String(metadata.raw.version);
+  const { version } = metadata;
   const current = modeOf(session);
   // Under a ceiling, a session whose mode nobody knows is given one.
   const mode = asked.mode ?? (policy.maxPermissionMode && !current ? askingMode(policy) : undefined);

@@ -2,6 +2,7 @@ import { Failure, hasCode } from "./errors";
 import { Shell, sh } from "./remote-shell";
 import type { Scope } from "./scope";
 import type { Session } from "./session";
+import { abortNoticedAfter } from "./session-quirks";
 import { refuseSelf } from "./session-rights";
 import { until } from "./waiting";
 
@@ -26,10 +27,8 @@ export async function interrupt(session: Session): Promise<boolean> {
   const ended = (): boolean => {
     const { turns, status } = session.state;
     // Claude's notice comes last of all, and must not be taken for the end of the next message's turn.
-    const noticed = session.history.entries.some(
-      ({ seq, kind, outcome }) => seq > knownSeq && kind === "notice" && outcome,
-    );
-    const noticeDue = session.agent.looseTurns && !session.agentState.inTerminal && !noticed;
+    const noticeDue =
+      session.agent.looseTurns && !session.agentState.inTerminal && !abortNoticedAfter(session, knownSeq);
     return !noticeDue && status !== "waiting_permission" && (turns.at(-1)?.last.seq !== before || status !== "active");
   };
   if (await until([session.changes], ended, { ms: END_MS })) return true;

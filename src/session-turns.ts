@@ -222,7 +222,9 @@ export class TurnReader {
     if (previous && outcomeOf(previous) === "failed" && notice.text.includes("returned an error result")) return;
 
     const justEnded = previous?.end && !previous.sealed && notice.storedAt - previous.end.storedAt < DELIVERY_MS;
-    const explainsEnd = justEnded && notice.outcome !== "completed" && (previous.outcome || !this.waiting.length);
+    // An abort is announced even on an idle session, so it has to agree with how the turn ended.
+    const fits = previous?.outcome ? previous.outcome === notice.outcome : !previous?.reply && !this.waiting.length;
+    const explainsEnd = justEnded && fits && notice.outcome !== "completed";
     const turn = this.running ?? (explainsEnd ? previous : this.waiting.length > 0 ? this.begin(notice) : undefined);
     if (!turn) return;
     if (notice.outcome === "completed") turn.reply = notice;

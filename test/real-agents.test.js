@@ -145,8 +145,7 @@ describe.each([
       expect((await ask(mcp, session, "[[model]]", { meta: { model, once: true } })).reply).toBe(`model ${model}`);
       expect((await touch("once", { meta: { permissionMode: "yolo", once: true } })).outcome).toBe("completed");
       const restored = (await ask(mcp, session, "[[model]]")).reply;
-      expect(restored).not.toBe(`model ${model}`);
-      if (version === "1.2.5" && agent === "claude") expect(restored).toBe(usual);
+      expect(restored).toBe(usual);
       await mcp.call("deny_permission", { ...pending(await touch("not-twice")), decision: "abort" });
     });
 
@@ -248,6 +247,15 @@ describe.each([
       await eventually(() => made("went"));
       await mcp.call("deny_permission", pending(asked));
       expect((await ask(mcp, session, "[[say still here]]")).reply).toBe("still here");
+    });
+
+    test("a change of settings right after another one takes effect too", async () => {
+      await ask(mcp, session, "[[say settled]]");
+      await ask(mcp, session, "[[say first change]]", { meta: { effort: "low" } });
+      const result = await ask(mcp, session, "[[bash touch second-change]]", { meta: { permissionMode: "read-only" } });
+      expect([result.outcome, made("second-change")]).toEqual(["completed", false]);
+      pending(await ask(mcp, session, "[[bash git init -q third]]", { meta: { permissionMode: "default" } }));
+      await mcp.call("interrupt_session", { sessionId: session.sessionId });
     });
 
     test("a plan can be sent back, and stays in plan mode", async () => {

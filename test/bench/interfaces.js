@@ -24,12 +24,14 @@ export async function stdio(rig, env) {
 }
 
 export async function http(rig, env) {
-  const server = rig.spawnCli(["serve"], { env });
+  const token = crypto.randomUUID();
+  const server = rig.spawnCli(["serve"], { env: { ...env, HAPPY_MCP_HTTP_TOKEN: token } });
+  const requestInit = { headers: { authorization: `Bearer ${token}` } };
   const [url] = await server.untilOutput(/http:\S+\/mcp/);
   const clients = [];
   async function connect() {
     const client = new Client({ name: "bench", version: "1.0.0" });
-    await client.connect(new StreamableHTTPClientTransport(new URL(url)));
+    await client.connect(new StreamableHTTPClientTransport(new URL(url), { requestInit }));
     clients.push(client);
     return callOn(client);
   }

@@ -75,6 +75,7 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
     "paths.list_recent": none,
     "agents.backends.list": none,
     "agents.models.list": none,
+    "review.engines.list": () => session,
     "services.list": none,
     "servers.list": none,
     "session.target.primary.set": same,

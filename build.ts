@@ -28,6 +28,8 @@ async function compile(outfile: string, target?: string): Promise<void> {
     // Bytecode that was made on another operating system has been known to crash at launch.
     bytecode: isThisSystem,
     format: "esm",
+    // What is imported late is also loaded late.
+    splitting: true,
     compile: {
       outfile,
       // A checked-out repository must not be able to configure the server.

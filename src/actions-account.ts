@@ -22,9 +22,15 @@ export const authenticationStatus = action({
   keywords: "login sign in authenticate",
   effect: "read",
   lists: ["default", "minimal", "happier"],
-  input: {},
+  input: () => ({}),
   example: {},
-  aliases: [alias("authentication_status", {}, (input) => input)],
+  aliases: [
+    alias(
+      "authentication_status",
+      () => ({}),
+      (input) => input,
+    ),
+  ],
   async run(_input, { login, show }) {
     if (login.signedIn) {
       const { relay, computers } = await login.account();
@@ -59,7 +65,7 @@ export const listComputers = action({
   keywords: "machines hosts daemons",
   effect: "read",
   lists: ["default", "minimal"],
-  input: { limit: field.limit(200, 200) },
+  input: () => ({ limit: field.limit(200, 200) }),
   example: {},
   async run({ limit }, context) {
     const scope = await context.scope();
@@ -98,7 +104,7 @@ export const listRecentPaths = action({
   effect: "read",
   lists: ["happier"],
   does: { "session.list": true },
-  input: { machineId: field.optionalName, limit: field.limit(20, 50) },
+  input: () => ({ machineId: field.optionalName, limit: field.limit(20, 50) }),
   example: {},
   async run({ machineId, limit }, context) {
     const scope = await context.scope();
@@ -128,7 +134,10 @@ export const listAgents = action({
   keywords: "backends providers engines claude codex gemini",
   effect: "read",
   lists: ["happier"],
-  input: { includeDisabled: field.flag.describe("Also those that no computer has"), limit: field.limit(200, 200) },
+  input: () => ({
+    includeDisabled: field.flag.describe("Also those that no computer has"),
+    limit: field.limit(200, 200),
+  }),
   example: {},
   async run({ includeDisabled, limit }, context) {
     const { computers } = await context.scope();
@@ -149,7 +158,7 @@ export const listReviewEngines = action({
   title: "List review engines",
   description: "Lists the agents that can review a session's changes: those on its computer that can be read-only.",
   effect: "read",
-  input: { sessionId: field.optionalSessionId, includeDisabled: field.flag.describe("Also those that cannot") },
+  input: () => ({ sessionId: field.optionalSessionId, includeDisabled: field.flag.describe("Also those that cannot") }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, includeDisabled }, context) {
     const session = await context.session(sessionId);
@@ -168,12 +177,12 @@ export const listModels = action({
   description: "Lists an agent's usual models and those that running sessions use or offer. Other names work too.",
   effect: "read",
   lists: ["happier"],
-  input: {
+  input: () => ({
     agentId: field.optionalName,
     backendTargetKey: field.agentKey.optional(),
     machineId: field.optionalName,
     limit: field.limit(50, 200),
-  },
+  }),
   example: { agentId: "claude" },
   async run({ agentId, backendTargetKey, machineId, limit }, context) {
     const agent = agentNamed(agentId?.toLowerCase() ?? backendTargetKey);
@@ -196,7 +205,7 @@ export const listServices = action({
   description: "Lists the model vendors whose logins the account holds. start_session uses one with connectedService.",
   keywords: "vendors subscription anthropic openai",
   effect: "read",
-  input: {},
+  input: () => ({}),
   example: {},
   async run(_input, { login }) {
     const vendors = await (await login.account()).relay.connectedServices();
@@ -210,7 +219,7 @@ export const listServers = action({
   title: "List relay profiles",
   description: "Lists the relay profiles in the config file. The --server flag picks one.",
   effect: "read",
-  input: { limit: field.limit(200, 200) },
+  input: () => ({ limit: field.limit(200, 200) }),
   example: {},
   async run({ limit }, { config }) {
     return {
@@ -229,7 +238,7 @@ export const setPrimaryTarget = action({
   keywords: "current select focus",
   effect: "read",
   lists: ["happier"],
-  input: { sessionId: field.sessionId.nullish(), sessionTitle: field.optionalName },
+  input: () => ({ sessionId: field.sessionId.nullish(), sessionTitle: field.optionalName }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, sessionTitle }, { caller, session }) {
     const name = sessionId ?? sessionTitle;
@@ -244,7 +253,7 @@ export const setTrackedTargets = action({
   description: "Chooses the sessions that watch_session follows when it is given none, until this client disconnects.",
   effect: "read",
   lists: ["happier"],
-  input: { sessionIds: z.array(field.name).max(50) },
+  input: () => ({ sessionIds: z.array(field.name).max(50) }),
   example: { sessionIds: ["fix-login", "write-docs"] },
   async run({ sessionIds }, { caller, session }) {
     const sessions = await Promise.all(sessionIds.map((name) => session(name)));

@@ -65,13 +65,13 @@ export const approvePermission = action({
     "session.permission_mode.set": ({ mode, allowTools, decision }) =>
       mode ?? allowTools ?? decision === "approved_for_session",
   },
-  input: {
+  input: () => ({
     sessionId: field.sessionId,
     requestId: z.string().trim().describe('Or "all_pending": every permission, but no question or plan'),
     mode: field.mode.describe("The mode from here on"),
     allowTools: field.names.describe('Claude only, like "Edit" or "Bash(npm test:*)"'),
     decision: z.enum(["approved", "approved_for_session"]).default("approved"),
-  },
+  }),
   example: { sessionId: "fix-login", requestId: ALL },
   pin: (input, context) => pinRequest(input, context, "permission", "plan"),
   async run({ sessionId, requestId, mode, allowTools, decision }, context) {
@@ -112,12 +112,12 @@ export const denyPermission = action({
     "session.message.send": ({ reason, decision }) => reason && decision !== "abort",
     "session.interrupt": ({ decision }) => decision === "abort",
   },
-  input: {
+  input: () => ({
     sessionId: field.sessionId,
     requestId: field.name,
     reason: z.string().trim().max(100_000).optional(),
     decision: z.enum(["denied", "abort"]).default("denied"),
-  },
+  }),
   example: { sessionId: "fix-login", requestId: "toolu_01", reason: "Use the staging database." },
   async run({ sessionId, requestId, reason, decision }, context) {
     const session = await context.session(sessionId);
@@ -146,13 +146,13 @@ export const answerQuestion = action({
   effect: "write",
   lists: ["default", "minimal"],
   does: { "session.user_action.answer": true },
-  input: {
+  input: () => ({
     sessionId: field.sessionId,
     requestId: field.name,
     answers: z
       .record(z.string(), z.union([z.string(), z.array(z.string())]))
       .describe("Header or question text → an option's label, free text, or a list for multiSelect"),
-  },
+  }),
   example: {
     sessionId: "fix-login",
     requestId: "toolu_01",
@@ -171,7 +171,11 @@ export const respondToPermission = action({
   description: "Allows or denies a pending permission. requestId can be left out if only one is pending.",
   effect: "destructive",
   lists: ["happier"],
-  input: { sessionId: field.optionalSessionId, decision: z.enum(["allow", "deny"]), requestId: field.optionalName },
+  input: () => ({
+    sessionId: field.optionalSessionId,
+    decision: z.enum(["allow", "deny"]),
+    requestId: field.optionalName,
+  }),
   example: { sessionId: "fix-login", decision: "allow" },
   pin: (input, context) => pinRequest(input, context, "permission"),
   async run({ sessionId, decision, requestId }, context): Promise<object> {
@@ -189,7 +193,7 @@ export const answerUserAction = action({
     "Approves or rejects a plan, asks for changes to it, or answers a question. mode is the one to build the plan in.",
   effect: "destructive",
   lists: ["happier"],
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     requestId: field.optionalName,
     decision: z.enum(["approve", "reject", "request_changes"]).optional(),
@@ -197,7 +201,7 @@ export const answerUserAction = action({
     answers: z.array(z.strictObject({ question: z.string(), answer: z.string() })).optional(),
     mode: field.mode,
     updatedPermissions: z.array(z.looseObject({})).optional().describe("Only a setMode entry is honoured"),
-  },
+  }),
   example: { sessionId: "fix-login", decision: "approve", mode: "acceptEdits" },
   pin: (input, context) => pinRequest(input, context, "plan", "question"),
   async run({ sessionId, requestId, decision, reason, answers, mode, updatedPermissions }, context): Promise<object> {

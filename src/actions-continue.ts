@@ -23,7 +23,7 @@ export const resumeSession = action({
     "session.unarchive": true,
     "session.permission_mode.set": (input) => input.permissionMode,
   },
-  input: { sessionId: field.sessionId, permissionMode: field.mode },
+  input: () => ({ sessionId: field.sessionId, permissionMode: field.mode }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, permissionMode }, context) {
     const scope = await context.scope();
@@ -37,7 +37,11 @@ export const resumeSession = action({
   },
 });
 
-const forkInput = { sessionId: field.optionalSessionId, title: field.title.optional(), permissionMode: field.mode };
+const forkInput = () => ({
+  sessionId: field.optionalSessionId,
+  title: field.title.optional(),
+  permissionMode: field.mode,
+});
 
 export const forkSession = action({
   id: "session.fork",
@@ -62,7 +66,7 @@ export const listRollbackPoints = action({
   description: "Lists the prompts of a conversation to which session.rollback can go back, oldest first.",
   effect: "read",
   does: { "session.history.get": true },
-  input: { sessionId: field.optionalSessionId, limit: field.limit(30, 500).describe("The newest this many") },
+  input: () => ({ sessionId: field.optionalSessionId, limit: field.limit(30, 500).describe("The newest this many") }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, limit }, context) {
     const session = await context.session(sessionId);
@@ -82,14 +86,14 @@ export const rollBackSession = action({
   keywords: "undo go back retry",
   effect: "write",
   does: { "session.fork": true, "session.permission_mode.set": (input) => input.permissionMode },
-  input: {
-    ...forkInput,
+  input: () => ({
+    ...forkInput(),
     pointId: field.optionalName.describe("The last prompt to keep, from session.rollback.points.list"),
     target: z
       .strictObject({ type: z.enum(["latest_turn", "before_user_message"]), userMessageSeq: z.int().min(1).optional() })
       .optional()
       .describe("Instead of pointId: the first prompt to leave out"),
-  },
+  }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, title, permissionMode, pointId, target }, context) {
     const scope = await context.scope();
@@ -125,7 +129,7 @@ export const handOffSession = action({
   keywords: "hand off transfer migrate machine",
   effect: "destructive",
   does: { "session.stop": true, "session.resume": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     targetMachineId: field.name.describe("Id, hostname or name"),
     projectPath: field.optionalName.describe(
@@ -134,7 +138,7 @@ export const handOffSession = action({
     carryChanges: field.flag.describe("Bring uncommitted changes; the target must be clean and at the same commit"),
     workspaceTransfer: z.object({ enabled: field.flag }).optional().describe("Happier's name for carryChanges"),
     targetSessionStorageMode: z.enum(["direct", "persisted"]).optional().describe("Has no effect"),
-  },
+  }),
   example: { sessionId: "fix-login", targetMachineId: "desktop", projectPath: "~/app" },
   async pin({ targetMachineId }, context) {
     return { targetMachineId: (await (await context.scope()).computer(targetMachineId)).id };

@@ -22,7 +22,7 @@ export const interruptSession = action({
   keywords: "abort cancel pause",
   effect: "destructive",
   lists: ["default", "minimal"],
-  input: { sessionId: field.sessionId },
+  input: () => ({ sessionId: field.sessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const session = await context.session(sessionId);
@@ -44,7 +44,7 @@ export const stopSession = action({
   effect: "destructive",
   lists: ["default", "minimal", "happier"],
   does: { "session.archive": true },
-  input: { sessionId: field.sessionId },
+  input: () => ({ sessionId: field.sessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const scope = await context.scope();
@@ -62,7 +62,7 @@ export const archiveSession = action({
   keywords: "hide",
   effect: "write",
   lists: ["happier"],
-  input: { sessionId: field.sessionId },
+  input: () => ({ sessionId: field.sessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const session = await context.session(sessionId);
@@ -81,7 +81,7 @@ export const unarchiveSession = action({
   keywords: "unhide restore",
   effect: "write",
   lists: ["happier"],
-  input: { sessionId: field.sessionId },
+  input: () => ({ sessionId: field.sessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const session = await context.session(sessionId);
@@ -92,7 +92,7 @@ export const unarchiveSession = action({
   },
 });
 
-const titleInput = { sessionId: field.optionalSessionId, title: field.title };
+const titleInput = () => ({ sessionId: field.optionalSessionId, title: field.title });
 
 export const setTitle = action({
   id: "session.title.set",
@@ -105,7 +105,11 @@ export const setTitle = action({
   example: { sessionId: "cmf3", title: "fix-login" },
   aliases: [
     alias("session_title_set", titleInput, (input) => input),
-    alias("change_title", { title: field.title }, (input) => input),
+    alias(
+      "change_title",
+      () => ({ title: field.title }),
+      (input) => input,
+    ),
   ],
   async run({ sessionId, title }, context) {
     const session = await context.session(sessionId);
@@ -120,7 +124,7 @@ export const setTag = action({
   description: "Gives a session a tag, by which it can be named, filtered and handled with others.",
   keywords: "group label",
   effect: "write",
-  input: { sessionId: field.optionalSessionId, tag: field.title },
+  input: () => ({ sessionId: field.optionalSessionId, tag: field.title }),
   example: { sessionId: "fix-login", tag: "release" },
   async run({ sessionId, tag }, context) {
     const session = await context.session(sessionId);
@@ -146,7 +150,7 @@ export const setPermissionMode = action({
   effect: "write",
   lists: ["happier"],
   does: { "session.mode.set": ({ permissionMode }) => permissionMode === "plan" },
-  input: { sessionId: field.optionalSessionId, permissionMode: modeSchema },
+  input: () => ({ sessionId: field.optionalSessionId, permissionMode: modeSchema }),
   example: { sessionId: "fix-login", permissionMode: "acceptEdits" },
   async run({ sessionId, permissionMode }, context) {
     return { ...(await choose(await context.session(sessionId), { mode: permissionMode }, context)), permissionMode };
@@ -160,7 +164,7 @@ export const setPlanMode = action({
   effect: "write",
   lists: ["happier"],
   does: { "session.permission_mode.set": true },
-  input: { sessionId: field.optionalSessionId, modeId: z.enum(["plan", "default"]) },
+  input: () => ({ sessionId: field.optionalSessionId, modeId: z.enum(["plan", "default"]) }),
   example: { sessionId: "fix-login", modeId: "plan" },
   async run({ sessionId, modeId }, context) {
     const session = await context.session(sessionId);
@@ -177,7 +181,7 @@ export const setModel = action({
   keywords: "switch opus sonnet gpt thinking",
   effect: "write",
   lists: ["happier"],
-  input: { sessionId: field.optionalSessionId, modelId: field.optionalName, effort: field.optionalName },
+  input: () => ({ sessionId: field.optionalSessionId, modelId: field.optionalName, effort: field.optionalName }),
   example: { sessionId: "fix-login", modelId: "opus" },
   async run({ sessionId, modelId, effort }, context) {
     if (!modelId && !effort) throw new Failure("invalid_arguments", "Give modelId or effort.");
@@ -194,7 +198,7 @@ export const attach = action({
   title: "Attach from a terminal",
   description: "Gives the command that attaches to a session which start_session put in tmux. Run it on that computer.",
   effect: "read",
-  input: { sessionId: field.optionalSessionId },
+  input: () => ({ sessionId: field.optionalSessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const session = await context.session(sessionId);
@@ -217,7 +221,7 @@ export const setControl = action({
   keywords: "local tui",
   effect: "write",
   does: { "session.interrupt": ({ takeOver }) => takeOver },
-  input: { sessionId: field.sessionId, to: z.enum(["terminal", "remote"]), takeOver: field.flag },
+  input: () => ({ sessionId: field.sessionId, to: z.enum(["terminal", "remote"]), takeOver: field.flag }),
   example: { sessionId: "fix-login", to: "terminal" },
   async run({ sessionId, to, takeOver }, context) {
     const session = await context.session(sessionId);

@@ -26,7 +26,7 @@ export const searchActions = action({
     "Finds actions in plain words. Beyond the listed tools: rename, modes, resume, fork, checkpoints, handoff, files, search, usage, bulk, approvals.",
   effect: "read",
   lists: [...DISCOVERY],
-  input: { query: z.string().max(1_000).optional(), limit: z.int().min(1).max(100).optional() },
+  input: () => ({ query: z.string().max(1_000).optional(), limit: z.int().min(1).max(100).optional() }),
   example: { query: "rename a session" },
   async run({ query = "", limit }, context) {
     if (!query.trim())
@@ -52,7 +52,7 @@ export const getActionSpec = action({
   description: "Gives an action's input schema and an example.",
   effect: "read",
   lists: [...DISCOVERY],
-  input: { id: field.name },
+  input: () => ({ id: field.name }),
   example: { id: "session.title.set" },
   async run({ id }, context) {
     const found = context.find(id);
@@ -176,14 +176,14 @@ export const resolveOptions = action({
   description: "Lists the values that a field of an action can take now: sessions, computers, models, modes and more.",
   effect: "read",
   lists: [...DISCOVERY],
-  input: {
+  input: () => ({
     actionId: field.optionalName,
     fieldPath: field.optionalName,
     optionsSourceId: field.optionalName,
     sessionId: field.optionalName,
     query: field.text,
     limit: field.limit(50, 200),
-  },
+  }),
   example: { actionId: "session.model.set", fieldPath: "modelId", sessionId: "fix-login" },
   async run({ actionId, fieldPath = "", sessionId, query = "", limit, ...input }, context) {
     if (sessionId) await context.session(sessionId);
@@ -217,7 +217,7 @@ export const executeAction = action({
   effect: "destructive",
   lists: [...DISCOVERY],
   forwards: true,
-  input: { actionId: field.name, input: z.looseObject({}).optional() },
+  input: () => ({ actionId: field.name, input: z.looseObject({}).optional() }),
   example: { actionId: "session.title.set", input: { sessionId: "cmf3", title: "fix-login" } },
   run: async ({ actionId, input }, context) => context.run(context.find(actionId), input),
 });

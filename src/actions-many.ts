@@ -8,14 +8,14 @@ import type { Json } from "./json";
 import type { Session } from "./session";
 import { isSelf } from "./session-self";
 
-const selection = {
+const selection = () => ({
   sessionIds: field.names,
   tag: field.optionalName,
   filter: field.filter.describe("{} is every session"),
   confirm: field.flag.describe("Without it, only a preview is given"),
-};
+});
 
-type Selection = z.output<z.ZodObject<typeof selection>>;
+type Selection = z.output<z.ZodObject<ReturnType<typeof selection>>>;
 
 /** The caller's own session is never among them. */
 async function select({ sessionIds, tag, filter }: Selection, context: Context): Promise<Session[]> {
@@ -58,7 +58,12 @@ export const sendToMany = action({
   keywords: "broadcast all bulk everyone workers",
   effect: "write",
   does: { "session.message.send": true, "session.interrupt": ({ interrupt }) => interrupt },
-  input: { ...selection, message: field.message, interrupt: field.flag, idempotencyKey: field.idempotencyKey },
+  input: () => ({
+    ...selection(),
+    message: field.message,
+    interrupt: field.flag,
+    idempotencyKey: field.idempotencyKey,
+  }),
   example: { tag: "refactor", message: "Rebase on main.", confirm: true },
   pin,
   run: ({ message, interrupt, idempotencyKey, ...input }, context) =>

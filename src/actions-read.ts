@@ -22,19 +22,19 @@ export const listSessions = action({
   keywords: "find workers agents running",
   effect: "read",
   lists: ["default", "minimal", "happier"],
-  input: {
+  input: () => ({
     filter: field.filter,
     includeStopped: field.flag,
     resumableOnly: field.flag,
     includeReply: field.flag.describe("The start of each last reply"),
     limit: field.limit(40, 200),
     cursor: field.cursor,
-  },
+  }),
   example: { filter: { status: "waiting_permission" } },
   aliases: [
     alias(
       "session_list",
-      {
+      () => ({
         limit: field.limit(40, 200),
         cursor: field.cursor,
         activeOnly: field.flag,
@@ -42,7 +42,7 @@ export const listSessions = action({
         includeSystem: field.flag,
         resumableOnly: field.flag,
         includeLastMessagePreview: field.flag,
-      },
+      }),
       ({ activeOnly, archivedOnly, includeSystem, includeLastMessagePreview, ...rest }) => {
         if (activeOnly && archivedOnly)
           throw new Failure("invalid_arguments", "Give activeOnly or archivedOnly, not both.");
@@ -118,13 +118,13 @@ export const getSession = action({
   effect: "read",
   lists: ["default", "minimal"],
   does: { "session.status.get": true, "session.history.get": ({ includeMessages }) => includeMessages },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     includeMessages: z.boolean().default(true),
     lastN: z.int().min(0).max(250).default(20),
     after: moment.optional().describe("ISO 8601 time"),
     cursor: field.cursor,
-  },
+  }),
   example: { sessionId: "fix-login", lastN: 5 },
   async run({ sessionId, includeMessages, lastN, after, cursor }, context) {
     const session = await context.session(sessionId, storedFor(lastN));
@@ -166,7 +166,10 @@ export const getStatus = action({
   keywords: "state busy idle",
   effect: "read",
   lists: ["happier"],
-  input: { sessionId: field.optionalSessionId, live: field.flag.describe("Ask its process first whether it is there") },
+  input: () => ({
+    sessionId: field.optionalSessionId,
+    live: field.flag.describe("Ask its process first whether it is there"),
+  }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, live }, context) {
     const session = await context.session(sessionId);
@@ -182,14 +185,14 @@ export const getHistory = action({
   keywords: "transcript log",
   effect: "read",
   lists: ["happier"],
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     limit: field.limit(50, 250),
     cursor: field.cursor,
     format: z.enum(["compact", "raw"]).optional().describe("raw cuts texts far later"),
     includeMeta: field.flag.describe("The mode and model that each prompt carried"),
     includeStructuredPayload: field.flag.describe("Has no effect: Happy stores none"),
-  },
+  }),
   example: { sessionId: "fix-login", limit: 100 },
   async run({ sessionId, limit, cursor, format, includeMeta }, context) {
     const session = await context.session(sessionId, storedFor(limit));
@@ -211,14 +214,14 @@ export const getRecentMessages = action({
   effect: "read",
   lists: ["happier"],
   does: { "session.history.get": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     limit: field.limit(10, 50),
     cursor: field.cursor,
     includeUser: z.boolean().default(true),
     includeAssistant: z.boolean().default(true),
     maxCharsPerMessage: z.int().min(1).optional(),
-  },
+  }),
   example: { sessionId: "fix-login", includeUser: false },
   async run({ sessionId, limit, cursor, includeUser, includeAssistant, maxCharsPerMessage }, context) {
     const session = await context.session(sessionId, storedFor(limit));
@@ -235,7 +238,7 @@ export const getActivity = action({
   description: "Counts what a session has pending and queued, and its messages in a recent window (250 at most).",
   effect: "read",
   lists: ["happier"],
-  input: { sessionId: field.optionalSessionId, windowSeconds: z.number().positive().default(300) },
+  input: () => ({ sessionId: field.optionalSessionId, windowSeconds: z.number().positive().default(300) }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, windowSeconds }, context) {
     const session = await context.session(sessionId);

@@ -19,14 +19,14 @@ const backendTarget = z
   .transform(({ agentId, backendId }) => agentId ?? backendId)
   .optional();
 
-const runOptions = {
+const runOptions = () => ({
   sessionId: field.optionalSessionId,
   instructions: field.message,
   permissionMode: field.mode,
   runClass: z.enum(["bounded", "long_lived"]).default("bounded").describe("bounded stops when done"),
   retentionPolicy: z.enum(["ephemeral", "resumable"]).optional(),
   ioMode: z.enum(["request_response", "streaming"]).optional(),
-};
+});
 
 const changeType = z.enum(["uncommitted", "committed", "all"]);
 const base = z
@@ -34,15 +34,15 @@ const base = z
   .transform(({ baseBranch, baseCommit }) => baseBranch ?? baseCommit)
   .optional();
 
-const startInput = {
-  ...runOptions,
+const startInput = () => ({
+  ...runOptions(),
   intent: z.enum(["review", "plan", "delegate", "voice_agent"]),
   instructions: field.message.optional(),
   backendTarget: backendTarget.describe("By default the session's own agent"),
   backendId: field.agent.optional(),
   display: z.object({ title: field.title.optional() }).optional(),
   intentInput: z.object({ changeType: changeType.optional(), base }).optional().describe("What a review covers"),
-};
+});
 
 const noEffect = z.unknown().optional().describe("Has no effect: a run starts afresh");
 
@@ -93,7 +93,7 @@ export const startExecutionRun = action({
   aliases: [
     alias(
       "execution_run_start",
-      { ...startInput, initialContextMode: noEffect, resumeHandle: noEffect, replay: noEffect },
+      () => ({ ...startInput(), initialContextMode: noEffect, resumeHandle: noEffect, replay: noEffect }),
       ({ initialContextMode, resumeHandle, replay, backendTarget, intentInput, ...input }) => ({
         ...input,
         backendId: backendTarget ?? input.backendId,
@@ -143,14 +143,14 @@ export const startReview = action({
   effect: "write",
   lists: ["happier"],
   does: { "execution.run.start": true, "session.changes.get": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     engineIds: agentKeys,
     instructions: field.message.optional(),
     changeType: changeType.default("uncommitted"),
     base,
     permissionMode: field.mode,
-  },
+  }),
   example: { sessionId: "fix-login", engineIds: ["claude", "codex"], instructions: "Look for security problems." },
   run({ engineIds, changeType, base, ...rest }, context) {
     const input = { ...rest, intentInput: { changeType, base: { baseCommit: base } } };
@@ -170,7 +170,7 @@ function subagentsAction(intent: "plan" | "delegate", title: string, description
       "session.changes.get": () => intent === "plan",
       "session.permission_mode.set": ({ permissionMode }) => intent === "delegate" && permissionMode !== "default",
     },
-    input: { ...runOptions, backendTargetKeys: agentKeys },
+    input: () => ({ ...runOptions(), backendTargetKeys: agentKeys }),
     example: { sessionId: "fix-login", backendTargetKeys: ["agent:codex"], instructions: "Split the login module." },
     run: ({ backendTargetKeys, ...input }, context) => fanOut(context, intent, backendTargetKeys, input),
   });
@@ -193,7 +193,7 @@ export const startVoiceAgent = action({
   title: "Start a voice agent",
   description: `Always refused. ${NO_VOICE}`,
   effect: "write",
-  input: { ...runOptions, instructions: field.text, backendTargetKeys: field.names },
+  input: () => ({ ...runOptions(), instructions: field.text, backendTargetKeys: field.names }),
   example: { sessionId: "fix-login" },
   run: ({ sessionId }, context) => context.run(startExecutionRun, { sessionId, intent: "voice_agent" }),
 });
@@ -204,12 +204,12 @@ export const listRuns = action({
   description: "Lists the reviews, plans and delegated runs of a session, newest first.",
   effect: "read",
   lists: ["happier"],
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     backendTarget,
     status: z.enum(RUN_STATUSES).optional(),
     limit: field.limit(20, 200),
-  },
+  }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, backendTarget, status, limit }, context) {
     const scope = await context.scope();
@@ -227,7 +227,7 @@ export const listRuns = action({
   },
 });
 
-const runInput = { runId: field.name, sessionId: field.text.describe("Not needed") };
+const runInput = () => ({ runId: field.name, sessionId: field.text.describe("Not needed") });
 
 export const getRun = action({
   id: "execution.run.get",
@@ -236,7 +236,7 @@ export const getRun = action({
   keywords: "result",
   effect: "read",
   lists: ["happier"],
-  input: { ...runInput, includeStructured: field.flag.describe("Has no effect: answers are text") },
+  input: () => ({ ...runInput(), includeStructured: field.flag.describe("Has no effect: answers are text") }),
   example: { runId: "cmf3" },
   async run({ runId }, context) {
     const { scope, run } = await findRun(context, runId);
@@ -251,11 +251,11 @@ export const waitForRun = action({
   description: "Waits until a run finishes or needs an answer, and gives its answer or its pending requests.",
   effect: "read",
   lists: ["happier"],
-  input: {
-    ...runInput,
+  input: () => ({
+    ...runInput(),
     timeoutSeconds: field.timeoutSeconds,
     pollIntervalMs: z.number().optional().describe("Not needed"),
-  },
+  }),
   example: { runId: "cmf3" },
   async run({ runId, timeoutSeconds }, context) {
     const patience = context.patience(timeoutSeconds);
@@ -273,7 +273,7 @@ export const sendToExecutionRun = action({
   effect: "write",
   lists: ["happier"],
   does: { "session.message.send": true, "session.resume": (input) => input.resume },
-  input: { ...runInput, message: field.message, resume: field.flag },
+  input: () => ({ ...runInput(), message: field.message, resume: field.flag }),
   example: { runId: "cmf3", message: "And the tests?", resume: true },
   async run(input, context) {
     const { scope, run } = await findRun(context, input.runId);

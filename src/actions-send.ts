@@ -41,7 +41,7 @@ export const sendMessage = action({
     "session.resume": (input) => input.resume,
     "session.checkpoint.create": (input) => input.checkpoint,
   },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     message: field.message,
     wait: field.wait,
@@ -62,19 +62,19 @@ export const sendMessage = action({
     checkpoint: field.flag.describe("Snapshot its files first"),
     images: z.array(field.name).max(LIMITS.imagesPerMessage).optional().describe("Local file paths"),
     idempotencyKey: field.idempotencyKey,
-  },
+  }),
   example: { sessionId: "fix-login", message: "Run the tests and fix what fails.", wait: true },
   aliases: [
     alias(
       "session_message_send",
-      {
+      () => ({
         sessionId: field.optionalSessionId,
         message: field.message,
         wait: field.wait,
         timeoutSeconds: field.timeoutSeconds,
         permissionModeOverride: field.mode,
         modelOverride: field.name.nullish().describe("null means the agent's default"),
-      },
+      }),
       ({ permissionModeOverride: permissionMode, modelOverride, ...rest }) => ({
         ...rest,
         meta: { permissionMode, model: modelOverride === null ? "default" : modelOverride, once: true },

@@ -44,7 +44,7 @@ export const startSession = action({
     "session.model.set": ({ model, effort }) => model ?? effort,
     "session.title.set": ({ title }) => title,
   },
-  input: {
+  input: () => ({
     computer: field.optionalName.describe("Id, hostname or name; not needed if there is one"),
     projectPath: field.name.describe("Absolute, or from ~"),
     initialMessage: field.message.optional(),
@@ -67,12 +67,12 @@ export const startSession = action({
       .describe("Run in this tmux session, to attach to"),
     connectedService: field.flag.describe("Use the account's vendor login"),
     idempotencyKey: field.idempotencyKey,
-  },
+  }),
   example: { projectPath: "~/app", initialMessage: "Fix the login test.", worktree: "fix-login", wait: true },
   aliases: [
     alias(
       "session_spawn_new",
-      {
+      () => ({
         path: field.optionalName,
         host: field.optionalName,
         agentId: field.agent.optional(),
@@ -81,7 +81,7 @@ export const startSession = action({
         title: field.title.optional(),
         tag: field.title.optional(),
         initialMessage: field.message.optional(),
-      },
+      }),
       ({ path, host, agentId, backendTargetKey, modelId, ...rest }) => ({
         ...rest,
         projectPath: path ?? process.cwd(),
@@ -173,12 +173,12 @@ export const removeWorktreeAction = action({
     "Removes a worktree that start_session made, and its branch. Refuses while a session runs there, or if work would be lost.",
   keywords: "delete clean up branch",
   effect: "destructive",
-  input: {
+  input: () => ({
     computer: field.optionalName,
     projectPath: field.name,
     worktree: worktreeName,
     discardWork: field.flag.describe("Even if it has uncommitted or unmerged work"),
-  },
+  }),
   example: { projectPath: "~/app", worktree: "fix-login" },
   pin: pinPlace,
   async run({ computer: name, projectPath, worktree, discardWork = false }, context) {

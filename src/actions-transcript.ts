@@ -31,13 +31,13 @@ export const searchTranscripts = action({
   keywords: "history conversation said mentioned",
   effect: "read",
   does: { "session.history.get": true },
-  input: {
+  input: () => ({
     query: field.name,
     sessionId: field.optionalName,
     includeStopped: field.flag.describe(`Also the ${SEARCHED_STOPPED} newest stopped sessions`),
     limit: field.limit(20, 100),
     cursor: field.cursor.describe("With sessionId: an entry of `unfinished`"),
-  },
+  }),
   example: { query: "migration" },
   async run({ query, sessionId, includeStopped, limit, cursor }, context) {
     if (cursor && !sessionId) throw new Failure("invalid_arguments", "A cursor needs its sessionId.");
@@ -97,12 +97,12 @@ export const listSubagents = action({
   keywords: "tasks children sidechain",
   effect: "read",
   does: { "session.history.get": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     subagentId: field.optionalName,
     limit: field.limit(20, 250),
     cursor: field.cursor,
-  },
+  }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, subagentId, limit, cursor }, context): Promise<object> {
     const session = await context.session(sessionId);
@@ -138,10 +138,10 @@ export const getUsage = action({
     "Adds up the tokens in a session's transcript, or in each of a filter's, and gives any usage-limit windows.",
   keywords: "cost spend quota rate limits",
   effect: "read",
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     filter: field.filter.describe("Instead of sessionId; {} is every session"),
-  },
+  }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, filter }, context) {
     const scope = await context.scope();
@@ -193,7 +193,7 @@ export const getImages = action({
   keywords: "attachments screenshots pictures",
   effect: "read",
   does: { "session.history.get": true },
-  input: { sessionId: field.optionalSessionId, limit: field.limit(1, 5), cursor: field.cursor },
+  input: () => ({ sessionId: field.optionalSessionId, limit: field.limit(1, 5), cursor: field.cursor }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, limit, cursor }, context) {
     const session = await context.session(sessionId);
@@ -232,7 +232,7 @@ export const listTeammates = action({
     "Lists the teammates that a Claude team's lead has started, from its transcript. Some may have ended since.",
   keywords: "swarm members roster",
   effect: "read",
-  input: { sessionId: field.optionalSessionId },
+  input: () => ({ sessionId: field.optionalSessionId }),
   example: { sessionId: "team-lead" },
   async run({ sessionId }, context) {
     const session = await context.session(sessionId);
@@ -247,13 +247,13 @@ export const sendToTeam = action({
   keywords: "swarm members",
   effect: "write",
   does: { "session.message.send": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     teammate: field.optionalName,
     message: field.message,
     wait: field.wait,
     timeoutSeconds: field.timeoutSeconds,
-  },
+  }),
   example: { sessionId: "team-lead", teammate: "tester", message: "Cover the logout path too." },
   async run({ sessionId, teammate, message, ...waiting }, context) {
     const session = await context.session(sessionId);

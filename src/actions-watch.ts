@@ -26,13 +26,13 @@ export const watchSession = action({
   effect: "read",
   lists: ["default", "minimal"],
   does: { "session.wait.idle": true },
-  input: {
+  input: () => ({
     sessionIds: field.names.describe("Or a filter; {} is every session"),
     filter: field.filter,
     until: z.enum(["any", "all"]).default("any").describe("all still wakes for a request or a death"),
     timeoutSeconds: field.timeoutSeconds,
     cursor: field.cursor,
-  },
+  }),
   example: { filter: { tag: "refactor" }, until: "all" },
   async run(input, context) {
     const patience = context.patience(input.timeoutSeconds);
@@ -122,7 +122,7 @@ export const waitIdle = action({
   description: "Waits until one session has nothing left to do or needs an answer, and returns its reply or requests.",
   effect: "read",
   lists: ["happier"],
-  input: { sessionId: field.optionalSessionId, timeoutSeconds: field.timeoutSeconds },
+  input: () => ({ sessionId: field.optionalSessionId, timeoutSeconds: field.timeoutSeconds }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, timeoutSeconds }, context) {
     const session = await context.session(sessionId);
@@ -138,13 +138,13 @@ export const followTranscript = action({
   keywords: "tail logs stream live",
   effect: "read",
   does: { "session.history.get": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     limit: field.limit(20, 250),
     cursor: field.cursor,
     timeoutSeconds: field.timeoutSeconds,
     maxChars: field.limit(RESULT_CHARS, 10_000_000).describe("For all texts together"),
-  },
+  }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, limit, cursor, timeoutSeconds, maxChars }, context) {
     const patience = context.patience(timeoutSeconds);

@@ -37,13 +37,13 @@ export const getChanges = action({
   keywords: "diff git status patch",
   effect: "read",
   lists: ["default"],
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     base: field.optionalName.describe("Branch or commit; by default where its worktree began, or HEAD"),
     path: field.optionalName.describe("Only this file or folder"),
     maxBytes: pageBytes,
     cursor: field.cursor,
-  },
+  }),
   example: { sessionId: "fix-login", base: "main" },
   async run({ sessionId, base, path, maxBytes, cursor }, context) {
     const [, start, checksum] = /^d(\d{1,12})\.(\d+)$/.exec(cursor ?? "") ?? [];
@@ -101,7 +101,7 @@ export const readFile = action({
   description: "Reads a text file inside a session's folder, a page at a time.",
   keywords: "open cat view source contents",
   effect: "read",
-  input: { sessionId: field.optionalSessionId, path: field.name, maxBytes: pageBytes, cursor: field.cursor },
+  input: () => ({ sessionId: field.optionalSessionId, path: field.name, maxBytes: pageBytes, cursor: field.cursor }),
   example: { sessionId: "fix-login", path: "src/login.ts" },
   async run({ sessionId, path, maxBytes, cursor = "f0" }, context) {
     if (!/^f\d{1,15}$/.test(cursor)) throw Failure.badCursor();
@@ -128,14 +128,14 @@ export const searchFiles = action({
   keywords: "grep code",
   effect: "read",
   does: { "session.file.read": true },
-  input: {
+  input: () => ({
     sessionId: field.optionalSessionId,
     query: z.string().min(1).max(1_000),
     regex: field.flag.describe("The query is an extended regular expression"),
     ignoreCase: field.flag,
     path: field.optionalName,
     limit: field.limit(30, 300),
-  },
+  }),
   example: { sessionId: "fix-login", query: "TODO" },
   async run({ sessionId, query, regex, ignoreCase, path, limit }, context) {
     const { session, shell } = await folderOf(context, sessionId);
@@ -159,7 +159,7 @@ export const createCheckpoint = action({
     "Snapshots a session's folder in git, untracked files included, without touching the index, branches or stash. The newest 20 are kept.",
   keywords: "save backup",
   effect: "write",
-  input: { sessionId: field.optionalSessionId, label: field.title.optional() },
+  input: () => ({ sessionId: field.optionalSessionId, label: field.title.optional() }),
   example: { sessionId: "fix-login", label: "before the refactor" },
   async run({ sessionId, label = "" }, context) {
     const { session, shell } = await folderOf(context, sessionId);
@@ -172,7 +172,7 @@ export const listCheckpoints = action({
   title: "List checkpoints",
   description: "Lists a session's checkpoints, newest first.",
   effect: "read",
-  input: { sessionId: field.optionalSessionId },
+  input: () => ({ sessionId: field.optionalSessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const { session, shell } = await folderOf(context, sessionId);
@@ -180,11 +180,11 @@ export const listCheckpoints = action({
   },
 });
 
-const rewindInput = {
+const rewindInput = () => ({
   sessionId: field.optionalSessionId,
   checkpointId: z.coerce.string().trim().regex(/^\d+$/, "must be an id from session.checkpoint.list").optional(),
   confirm: field.flag.describe("Without it, only a preview is given"),
-};
+});
 
 export const rewindToCheckpoint = action({
   id: "session.checkpoint.rewind",

@@ -24,7 +24,8 @@ interface Definition<S extends Shape, Result> {
   effect: "read" | "write" | "destructive";
   /** The tool lists that show it, besides `all`. Any action can be reached through action_execute. */
   lists?: ToolList[];
-  input: S;
+  /** A function, since building every action's schema would take a fifth of the launch. */
+  input(): S;
   example: z.input<z.ZodObject<S>>;
   /** Other actions whose work this one does, always or for some inputs. Their restrictions bind it too. */
   does?: Record<string, true | ((input: Parsed<S>, context: Context) => unknown)>;
@@ -52,12 +53,12 @@ export interface Alias extends Form {
 export const toolNameOf = (id: string): string => id.replaceAll(".", "_");
 
 export function action<S extends Shape, Result extends object>(definition: Definition<S, Result>): Action<Result> {
-  const schema = lazy(() => z.strictObject(definition.input));
+  const schema = lazy(() => z.strictObject(definition.input()));
   return { tool: toolNameOf(definition.id), schema, ...definition } as unknown as Action<Result>;
 }
 
-export function alias<S extends Shape>(tool: string, input: S, toInput: (input: Parsed<S>) => Json): Alias {
-  return { tool, schema: lazy(() => z.strictObject(input)), toInput: toInput as Alias["toInput"] };
+export function alias<S extends Shape>(tool: string, input: () => S, toInput: (input: Parsed<S>) => Json): Alias {
+  return { tool, schema: lazy(() => z.strictObject(input())), toInput: toInput as Alias["toInput"] };
 }
 
 /** One MCP client, or one command line. */

@@ -49,7 +49,7 @@ export class Approvals implements ApprovalDesk {
     const scope = await context.scope();
     const { relay, sessions } = scope.account;
     const name = (parsed.runId ?? parsed.sessionId) as string | undefined;
-    const session = name || "sessionId" in action.input ? await context.session(name) : undefined;
+    const session = name || "sessionId" in action.schema().shape ? await context.session(name) : undefined;
     const target = session && { [parsed.runId ? "runId" : "sessionId"]: session.id };
     const actionArgs = { ...given, ...target, ...(await action.pin?.(parsed, context)) };
     if (JSON.stringify(actionArgs).length > MAX_ARGUMENT_BYTES) {

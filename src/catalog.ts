@@ -14,6 +14,8 @@ import * as transcript from "./actions-transcript";
 import * as watch from "./actions-watch";
 import * as workspace from "./actions-workspace";
 import type { ToolList } from "./config";
+import type { Json } from "./json";
+import { jsonSchemaOf } from "./json-schema";
 
 const isAction = (value: unknown): value is Action => typeof value === "object" && value !== null && "effect" in value;
 
@@ -49,19 +51,21 @@ export interface Tool {
 
 /** The tools that stand for an action in a list: our own, or Happier's. */
 export function toolsFor(action: Action, list: ToolList): Tool[] {
-  if (list !== "happier") return [{ name: action.tool, action, form: action }];
-  return (
-    action.aliases?.map((form) => ({ name: form.tool, action, form })) ?? [
-      { name: toolNameOf(action.id), action, form: action },
-    ]
-  );
+  if (list === "happier" && action.aliases) return action.aliases.map((form) => ({ name: form.tool, action, form }));
+  return [{ name: list === "happier" ? toolNameOf(action.id) : action.tool, action, form: action }];
 }
 
-/** By our name, Happier's or the action's id. */
-export function toolNamed(name: string): Tool | undefined {
-  const action = byId.get(name);
-  if (action) return { name, action, form: action };
-  return CATALOG.flatMap((each) => [...toolsFor(each, "all"), ...toolsFor(each, "happier")]).find(
-    (tool) => tool.name === name,
-  );
+const EVERY_TOOL = CATALOG.flatMap((action) => [
+  { name: action.id, action, form: action },
+  ...toolsFor(action, "all"),
+  ...toolsFor(action, "happier"),
+]);
+
+/** By the action's id, our name or Happier's. */
+export const toolNamed = (name: string): Tool | undefined => EVERY_TOOL.find((tool) => tool.name === name);
+
+export const schemaKey = ({ name, action, form }: Tool): string => (form === action ? action.id : name);
+
+export function inputSchemas(): Record<string, Json> {
+  return Object.fromEntries(EVERY_TOOL.map((tool) => [schemaKey(tool), jsonSchemaOf(tool.form.schema())]));
 }

@@ -4,6 +4,7 @@ import type { Config } from "./config";
 import type { Dispatcher } from "./dispatch";
 import { Failure } from "./errors";
 import type { Json } from "./json";
+import { writeOut } from "./stdout";
 import { printable } from "./text";
 
 export const EXIT = { done: 0, error: 1, unexpected: 2, failed: 3, needsAnswer: 4, stillRunning: 5 } as const;
@@ -90,8 +91,7 @@ let lastWrite: Promise<unknown> | undefined;
 /** Everything that reaches a terminal goes through here or `complain`. */
 export function print(text: string): void {
   // Once the reader has gone, as `head` does, there is nobody left to print for.
-  if (!lastWrite) process.stdout.on("error", () => process.exit(EXIT.error));
-  lastWrite = new Promise((resolve) => process.stdout.write(`${printable(text)}\n`, resolve));
+  lastWrite = writeOut(`${printable(text)}\n`).catch(() => process.exit(EXIT.error));
 }
 
 /** Exits once a slow reader has taken all that was printed. */

@@ -25,7 +25,7 @@ const callExtraTool = action({
   title: "Call a tool of an extra MCP server",
   description: "",
   effect: "destructive",
-  input: { source: z.string(), tool: z.string(), input: z.looseObject({}).default({}) },
+  input: () => ({ source: z.string(), tool: z.string(), input: z.looseObject({}).default({}) }),
   example: { source: "docs", tool: "search" },
   async run({ source, tool, input }, { config, caller }) {
     const entry = Object.hasOwn(config.mcpServers, source) ? config.mcpServers[source] : undefined;

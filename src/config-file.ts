@@ -4,6 +4,9 @@ import { readText } from "./files";
 import { modeSchema } from "./modes";
 import { suggest } from "./text";
 
+// Compiling a parser for each schema costs more than our few calls win back.
+z.config({ jitless: true });
+
 const surface = z.enum(["mcp", "cli", "session_agent"]);
 export type Surface = z.infer<typeof surface>;
 

@@ -7,18 +7,20 @@ import {
   type Tool as McpTool,
 } from "@modelcontextprotocol/sdk/types.js";
 import type { Caller, Picture } from "./actions";
-import type { Tool } from "./catalog";
+import { inputSchemas } from "./catalog" with { type: "macro" };
+import { schemaKey, type Tool } from "./catalog";
 import type { ToolList } from "./config";
 import type { Dispatcher } from "./dispatch";
 import { Failure } from "./errors";
 import type { Json } from "./json";
-import { jsonSchemaOf } from "./json-schema";
 import { LIMITS } from "./limits";
 import { servePrompts } from "./mcp-prompts";
 import { serveResources } from "./mcp-resources";
 import { PRODUCT } from "./product";
 
 const PROGRESS_MS = 5_000;
+/** Worked out when the binary is built, and not on every launch. */
+const INPUT_SCHEMAS = inputSchemas();
 
 const LOOP = `1. Give work with start_session or send_message. With wait: true you get the outcome and reply of that turn.
 2. If the status is waiting_permission, answer each of pendingPermissions with its answerWith tool or deny_permission.
@@ -99,12 +101,13 @@ export function createMcpServer(dispatcher: Dispatcher): Server {
   return server;
 }
 
-function describeTool({ name, action, form }: Tool): McpTool {
+function describeTool(tool: Tool): McpTool {
+  const { name, action } = tool;
   return {
     name,
     title: action.title,
     description: action.description,
-    inputSchema: jsonSchemaOf(form.schema()) as McpTool["inputSchema"],
+    inputSchema: INPUT_SCHEMAS[schemaKey(tool)] as McpTool["inputSchema"],
     annotations: { readOnlyHint: action.effect === "read", destructiveHint: action.effect === "destructive" },
   };
 }

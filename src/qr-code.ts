@@ -1,5 +1,3 @@
-import { deflateSync } from "node:zlib";
-
 const PIXELS_PER_MODULE = 8;
 const QUIET_MODULES = 3;
 
@@ -7,7 +5,7 @@ const QUIET_MODULES = 3;
 export async function drawQrCode(content: string): Promise<{ text: string; png: Buffer }> {
   const { default: qrcode } = await import("qrcode-terminal");
   const text = await new Promise<string>((resolve) => qrcode.generate(content, { small: true }, resolve));
-  return { text, png: toPng(darkModules(text)) };
+  return { text, png: await toPng(darkModules(text)) };
 }
 
 /** Each character holds two modules, one above the other, inside a border that is one module wide. */
@@ -17,7 +15,8 @@ function darkModules(text: string): boolean[][] {
   return rows.slice(0, rows[0]?.length);
 }
 
-function toPng(dark: boolean[][]): Buffer {
+async function toPng(dark: boolean[][]): Promise<Buffer> {
+  const { deflateSync } = await import("node:zlib");
   const size = (dark.length + 2 * QUIET_MODULES) * PIXELS_PER_MODULE;
   const moduleAt = (pixel: number): number => Math.floor(pixel / PIXELS_PER_MODULE) - QUIET_MODULES;
   // Each scanline starts with a zero that says "not filtered".

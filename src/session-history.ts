@@ -6,10 +6,13 @@ import { Queue, shared } from "./waiting";
 /** Enough messages to tell a session's status. */
 const TAIL = 16;
 const PAGE = 500;
-/** Past this many entries, old turns are let go. */
-const KEPT = 400;
+/** Enough entries for a read of the usual length. Older turns are let go, unless reads have gone further back. */
+const KEPT = 80;
 /** Past this many, so is the start of a turn that still runs. */
 const KEPT_AT_MOST = 2_000;
+/** Waits that overlap can hold a history for ever, though none of them needs this many. */
+const HELD_AT_MOST = 10_000;
+const TRIM_EVERY = 16;
 
 interface Owner {
   relayNow(): number;
@@ -30,6 +33,8 @@ export class History {
   isFailing = false;
 
   private holders = 0;
+  /** How many entries reads have needed lately. */
+  private depth = KEPT;
   /** Messages that came before their turn. */
   private readonly early = new Map<number, StoredMessage>();
   private readonly olderPages = new Queue();
@@ -79,6 +84,7 @@ export class History {
         if (floor !== this.floor) return;
         this.entries = [...messages.flatMap((message) => this.read(message)), ...this.entries];
         this.floor = hasMore ? (messages[0]?.seq ?? 1) - 1 : 0;
+        this.depth = Math.max(this.depth, this.entries.length);
         this.owner.onChange();
       });
     }
@@ -92,6 +98,7 @@ export class History {
 
   /** Keeps everything that is loaded until disposed of. */
   hold(): Disposable {
+    this.trimToDepth();
     this.holders++;
     return {
       [Symbol.dispose]: () => {
@@ -122,19 +129,9 @@ export class History {
 
   /** Keeps only the tail, and of a session that is working the turn in hand. */
   letGo(isWorking: boolean): void {
-    this.trim(TAIL, isWorking ? KEPT : TAIL * 2);
-  }
-
-  /** Lets go of old entries, cutting where the agent was at rest if that keeps no more than `atMost`. */
-  private trim(keep: number, atMost: number): void {
-    const excess = this.entries.length - keep;
-    if (excess <= 0 || this.held) return;
-    const atRest = this.entries.findLastIndex((entry, index) => index <= excess && entry.queued === false);
-    const cut = this.entries.length - Math.max(atRest, 0) <= atMost ? atRest : excess;
-    const first = this.entries[cut];
-    if (!first || cut === 0) return;
-    this.floor = first.seq - 1;
-    this.entries = this.entries.filter(({ seq }) => seq > this.floor);
+    if (this.held) return;
+    this.depth = KEPT;
+    this.trim(TAIL, isWorking ? KEPT_AT_MOST : TAIL * 2);
   }
 
   readonly catchUp = shared(async (): Promise<void> => {
@@ -156,8 +153,26 @@ export class History {
     this.floor = hasMore ? (messages[0]?.seq ?? 1) - 1 : 0;
     this.lastSeq = Math.max(target, messages.at(-1)?.seq ?? 0);
     this.knownSeq = Math.max(this.knownSeq, this.lastSeq);
+    this.depth = Math.max(this.depth, this.entries.length);
     this.loaded = true;
     this.owner.onChange();
+  }
+
+  private trimToDepth(): void {
+    const keep = this.held ? HELD_AT_MOST : Math.min(this.depth, KEPT_AT_MOST);
+    if (this.entries.length > keep + TRIM_EVERY) this.trim(keep, Math.max(keep, KEPT_AT_MOST));
+  }
+
+  /** Lets go of old entries, cutting where the agent was at rest if that keeps no more than `atMost`. */
+  private trim(keep: number, atMost: number): void {
+    const excess = this.entries.length - keep;
+    if (excess <= 0) return;
+    const atRest = this.entries.findLastIndex((entry, index) => index <= excess && entry.queued === false);
+    const cut = this.entries.length - Math.max(atRest, 0) <= atMost ? atRest : excess;
+    const first = this.entries[cut];
+    if (!first || cut === 0) return;
+    this.floor = first.seq - 1;
+    this.entries = this.entries.filter(({ seq }) => seq > this.floor);
   }
 
   private takeEarly(): void {
@@ -174,7 +189,7 @@ export class History {
     this.entries.push(...entries);
     this.lastSeq = message.seq;
     this.knownSeq = Math.max(this.knownSeq, message.seq);
-    if (message.seq % 64 === 0 && this.entries.length > KEPT) this.trim(KEPT / 2, KEPT_AT_MOST);
+    if (message.seq % TRIM_EVERY === 0) this.trimToDepth();
   }
 
   private read(message: StoredMessage, seenAt?: number): Entry[] {

@@ -6,7 +6,7 @@ import { CLIENT_LABEL, type RelayHttp } from "./relay-http";
 import { backoffMs, Changes, until } from "./waiting";
 
 const PING_AFTER_MS = 2_100;
-const DEAD_AFTER_MS = 4_500;
+const DEAD_AFTER_MS = 4_000;
 const REDIAL_CAP_MS = 2_000;
 /** How long one attempt may take. The next does not wait for it, so a slow network and a dead one both recover. */
 const DIAL_MS = 15_000;

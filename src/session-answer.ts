@@ -9,12 +9,14 @@ import { questionsOf, type Request } from "./session-requests";
 import { modeOf, refuseSelf, requireGrantable, requireUnderCeiling } from "./session-rights";
 import { send } from "./session-send";
 import { planMessage, rememberSettings } from "./session-settings";
+import { shortHash } from "./text";
 import { until } from "./waiting";
 
 const CONFIRM_MS = 6_000;
 const RECORD_MS = 1_000;
 const RECONNECT_MS = 15_000;
 const ATTEMPTS = 4;
+const SIGNER = `${PRODUCT.name} ${crypto.randomUUID()}`;
 
 /** The session's pending requests, if it is there to be answered and the caller may answer it. */
 export async function answerable(session: Session): Promise<Request[]> {
@@ -164,8 +166,9 @@ function grantsFor(session: Session, request: Request, approval: Approval, polic
  * Returns false if somebody else got there first with the same verdict.
  */
 async function answer(session: Session, request: Request, params: Json & { approved: boolean }): Promise<boolean> {
-  const signature =
-    session.agent.recordsReason && params.approved ? `${PRODUCT.name} ${crypto.randomUUID()}` : undefined;
+  // The same for a repeat, so that our own earlier attempt is not taken for somebody else's answer.
+  const signs = session.agent.recordsReason && params.approved;
+  const signature = signs ? `${SIGNER} ${shortHash(JSON.stringify(params))}` : undefined;
   const settled = (): boolean =>
     !session.agentState.requests.some(({ id, createdAt }) => id === request.id && createdAt === request.createdAt);
 

@@ -13,6 +13,7 @@ import { Changes, lazy, Queue, until } from "./waiting";
 
 /** An agent that has a message and is not even thinking stalls sooner. */
 const UNSTARTED_MS = 30_000;
+const UNCHECKED_SILENCE_MS = 500;
 /** The stored time of the last heartbeat lags by up to 35 s. */
 const STORED_BEAT_LAG_MS = 45_000;
 /** The minute in which the relay hides a resumed session, plus that lag. */
@@ -125,11 +126,11 @@ export class Session {
       agent: this.agent,
       agentState: this.agentState,
       restartSeq,
-      current: this.mirror.live && this.history.current,
+      current: this.mirror.live && !this.mirror.stale && this.history.current,
     });
     clearTimeout(this.timer);
-    if (this.cached.expiresAt < Infinity)
-      this.timer = setTimeout(() => this.changed(), this.cached.expiresAt - now).unref();
+    const ms = this.cached.expiresAt - now;
+    if (ms < Infinity) this.timer = setTimeout(() => this.onTimeUp(ms), ms).unref();
     return this.cached;
   }
 
@@ -271,6 +272,12 @@ export class Session {
     const advice =
       "The session has gone silent: its computer is asleep or its process died. Wait, or resume it (session.resume).";
     return new Failure("session_offline", advice, details);
+  }
+
+  /** The agent's silence counts only if we could have heard it. The relay's answer comes after all that it has sent. */
+  private async onTimeUp(waitedMs: number): Promise<void> {
+    if (waitedMs > UNCHECKED_SILENCE_MS) await this.mirror.relay.socket.works().catch(() => {});
+    this.changed();
   }
 
   private onResponse(): void {

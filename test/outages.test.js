@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ask, next, pending, start } from "./drive.js";
 import { eventually } from "./faults/polling.js";
 import { openScenes, promptsIn } from "./faults/scenes.js";
-import { exchange } from "./rig/index.js";
+import { envelope, exchange } from "./rig/index.js";
 
 setDefaultTimeout(120_000);
 
@@ -92,6 +92,36 @@ describe.concurrent("cut off", () => {
     const { status, stale, title } = await reading;
     expect([status, stale ? "after" : title]).toEqual(["idle", "after"]);
     expect((await ask(mcp, { sessionId }, "[[say awake]]")).reply).toBe("awake");
+  });
+
+  test.each([
+    ["freeze", ({ mcp }, isOn) => process.kill(mcp.pid, isOn ? "SIGSTOP" : "SIGCONT")],
+    ["silent link", ({ proxy }, isOn) => proxy.setBlackhole(isOn)],
+  ])("a %s between a turn's end and its reply does not end the turn without one", async (_kind, setCutOff) => {
+    const world = await scene();
+    const { mcp, session, sessionId } = world;
+    const inTurn = (ev) => envelope(ev, { turn: "one" });
+    const [call, end] = [
+      { t: "tool-call-start", call: "a", name: "Bash" },
+      { t: "turn-end", status: "completed" },
+    ];
+    session.onPrompt = () => {};
+    const { cursor } = await mcp.call("send_message", { sessionId, message: "work" });
+    await session.setThinking(true);
+    await session.post(inTurn({ t: "turn-start" }), inTurn(call));
+    const watching = next(mcp, { sessionId, cursor });
+    await mcp.call("get_session", { sessionId });
+
+    // Claude may mark the end of a turn before it flushes the turn's text.
+    const [marker, reply] = [inTurn(end), inTurn({ t: "text", text: "done" })];
+    await session.setThinking(false);
+    await session.post(marker);
+    await mcp.call("get_session", { sessionId });
+    setCutOff(world, true);
+    await session.post(reply);
+    await sleep(LONG_SILENCE_MS);
+    setCutOff(world, false);
+    expect(await watching).toMatchObject({ outcome: "completed", reply: "done" });
   });
 
   test("reconnects back off, each by its own measure", async () => {

@@ -201,11 +201,11 @@ class Tail {
   }
 
   private openTurnEndsAt({ last, reply, echoedAfter }: Turn): number {
-    const { agent, current, inTerminal, restingAt, restingSince } = this.moment;
+    const { agent, current, inTerminal, restingAt, restingSince, workedUntil } = this.moment;
     const mayHaveEnded = reply !== undefined && agent.looseTurns;
     const pause = this.reader.pauseAfter(last);
     if (!pause && restingAt <= last.seenAt)
-      return mayHaveEnded && !current ? last.seenAt + SETTLE_MS.expired : Infinity;
+      return mayHaveEnded && !current && workedUntil < Infinity ? last.seenAt + SETTLE_MS.expired : Infinity;
     // A terminal may be showing a prompt that we cannot see.
     if (inTerminal && last.kind === "tool") return Infinity;
     // Text from before the pause opened a turn in time for its end to be marked.
@@ -220,6 +220,8 @@ class Tail {
     // The agent's state trails its messages, and may be about to say that the request was cancelled.
     if (hasRequests) return seenAt + SETTLE_MS.replyDue;
     if (!this.moment.agent.looseTurns) return reply || outcome ? -Infinity : seenAt + SETTLE_MS.likely;
+    // Happy's notice of a failure can come before Claude's own word on it.
+    if (end.kind === "notice" && outcome === "failed" && !reply) return seenAt + SETTLE_MS.replyDue;
     if (end.kind !== "turn-end") return seenAt + SETTLE_MS.agreed;
     if (!reply && !outcome) return this.moment.current ? seenAt + SETTLE_MS.replyDue : seenAt + SETTLE_MS.expired;
     return seenAt + (this.reader.pauseAfter(end) && !outcome ? SETTLE_MS.agreed : SETTLE_MS.likely);

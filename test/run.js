@@ -37,6 +37,8 @@ const [first = "", ...rest] = process.argv.slice(2);
 if (first.endsWith(".js") && !first.endsWith(".test.js")) {
   // Ctrl-C reaches the script too, which has its own processes to end.
   process.on("SIGINT", () => {});
+  // The benchmark holds more HTTP calls open than Bun's `fetch` allows by default.
+  process.env.BUN_CONFIG_MAX_HTTP_REQUESTS = "2000";
   runOrExit(bun, [join("test", first), ...rest], root);
 } else {
   runTests(process.argv.slice(2));

@@ -144,6 +144,8 @@ describe("a long transcript", () => {
   beforeAll(async () => {
     const history = Array.from({ length: TURNS }, (_, turn) => exchange(`question ${turn}`, `answer ${turn}`)).flat();
     sessionId = await stopped(history, { title: "long" });
+    // The first server may still be taking in the pushes of all those messages.
+    mcp = await rig.mcp();
   });
 
   test("is paged from its end, each message once", async () => {

@@ -35,6 +35,8 @@ async function compile(outfile: string, target?: string): Promise<void> {
       // A checked-out repository must not be able to configure the server.
       autoloadDotenv: false,
       autoloadBunfig: false,
+      // The server mostly waits. Compiling only what is truly hot saves memory, and time at launch.
+      jitPolicy: 25,
       ...(target && { target: `bun-${target}` as Bun.Build.CompileTarget, executablePath: await runtimeFor(target) }),
     },
   });

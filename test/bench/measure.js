@@ -17,9 +17,9 @@ export async function repeat(count, measure) {
 
 export const medianMs = async (count, work) => median(await repeat(count, (index) => timed(() => work(index))));
 
-/** Resident memory, which includes the pages of the executable that have been touched. */
-export function memoryMb(pid) {
-  return Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;
+/** `VmRSS` includes the pages of the executable, which every copy shares; `RssAnon` is the process's own. */
+export function memoryMb(pid, kind = "VmRSS") {
+  return Number(new RegExp(`${kind}:\\s+(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;
 }
 
 export function cpuMs(pid) {

@@ -62,6 +62,7 @@ export async function measureTargets(account) {
     call("get_session", { sessionId: live[index].id }),
   );
   await call("get_session", { sessionId: long.id });
+  figures["Memory with the account loaded and read, MB"] = memoryMb(server.pid);
   const requestsBefore = proxy.requests.length;
   figures["List sessions, warm, ms"] = await medianMs(200, () => call("list_sessions", { limit: 20 }));
   figures["Last 20 messages, warm, ms"] = await medianMs(200, () => call("get_session", { sessionId: long.id }));
@@ -116,6 +117,8 @@ export async function measureTargets(account) {
   figures["The same, worst of 100"] = Math.max(...replies.map(({ ms }) => ms));
   figures["A wait's result beyond its reply, bytes"] = bytesOf({ ...replies[0].result, reply: "" });
   figures["Memory after all of the above, MB"] = memoryMb(server.pid);
+
+  figures["Of that, not shared with other copies, MB"] = memoryMb(server.pid, "RssAnon");
 
   await Bun.sleep(10_000);
   const cpuBefore = cpuMs(server.pid);

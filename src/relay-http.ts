@@ -34,6 +34,7 @@ export class RelayHttp {
   /** How many connections `fetch` may have kept open. */
   private pooled = 0;
   private isPoolSuspect = false;
+  private draining = 0;
   private readonly networkChanged = new Changes();
 
   constructor(
@@ -132,7 +133,9 @@ export class RelayHttp {
   /** `fetch` cannot be told to close its idle connections, so take each up with a request that nobody waits for. */
   private drainPool(): void {
     const signal = AbortSignal.timeout(FIRST_BYTE_MS);
-    for (let left = this.pooled; left > 0; left--) fetch(this.url, { method: "HEAD", signal }).catch(() => {});
+    const done = (): number => this.draining--;
+    this.draining += this.pooled;
+    for (let left = this.pooled; left > 0; left--) fetch(this.url, { method: "HEAD", signal }).then(done, done);
     this.isPoolSuspect = false;
   }
 
@@ -180,8 +183,8 @@ export class RelayHttp {
           ...(body && { "content-type": "application/json" }),
           ...(token && { authorization: `Bearer ${token}` }),
         },
-        // A retry must not pick up another connection that died with the first.
-        keepalive: attempt === 0,
+        // Neither a retry nor a request after an outage may pick up another connection that has died.
+        keepalive: attempt === 0 && !this.isPoolSuspect && this.draining === 0,
         signal: stuck.signal,
       });
       clearTimeout(timer);

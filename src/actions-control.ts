@@ -26,10 +26,12 @@ export const interruptSession = action({
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const session = await context.session(sessionId);
+    const wasInTerminal = session.agentState.inTerminal;
     const interrupted = await interrupt(session);
+    const tookOver = (interrupted && wasInTerminal) || undefined;
     const note =
       interrupted && session.metadata.launchedInBypass && modeOf(session) !== "yolo" ? BACK_IN_BYPASS : undefined;
-    return { ...describeSession(await context.scope(), session), interrupted, note };
+    return { ...describeSession(await context.scope(), session), interrupted, tookOver, note };
   },
 });
 

@@ -18,7 +18,7 @@ const plainHost = (name: string): string =>
 
 export const sameHost = (a: string, b: string): boolean => plainHost(a) === plainHost(b);
 
-export const pathsOf = ({ os }: PathStyle): typeof posix => (os === "win32" ? win32 : posix);
+const pathsOf = ({ os }: PathStyle): typeof posix => (os === "win32" ? win32 : posix);
 
 /** Expands `~` and normalises. Undefined if the result is not absolute on that computer. */
 function absolute(path: string, style: PathStyle): string | undefined {

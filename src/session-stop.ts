@@ -23,12 +23,12 @@ export async function interrupt(session: Session): Promise<boolean> {
   const before = session.state.turns.at(-1)?.last.seq;
   session.onInterrupt();
   const { knownSeq } = session.history;
+  const willAnnounce = session.agent.looseTurns && !session.agentState.inTerminal;
   await session.call("abort");
   const ended = (): boolean => {
     const { turns, status } = session.state;
     // Claude's notice comes last of all, and must not be taken for the end of the next message's turn.
-    const noticeDue =
-      session.agent.looseTurns && !session.agentState.inTerminal && !abortNoticedAfter(session, knownSeq);
+    const noticeDue = willAnnounce && !abortNoticedAfter(session, knownSeq);
     return !noticeDue && status !== "waiting_permission" && (turns.at(-1)?.last.seq !== before || status !== "active");
   };
   if (await until([session.changes], ended, { ms: END_MS })) return true;
@@ -41,13 +41,15 @@ export async function interrupt(session: Session): Promise<boolean> {
 /** Ends the session's process and archives it. False means that the process could not be seen to end. */
 export async function stop(scope: Scope, session: Session): Promise<boolean> {
   const { changes } = session;
-  if (session.life === "alive") {
+  const wasAlive = session.life === "alive";
+  if (wasAlive) {
     await session.call("killSession").catch((error) => {
       if (!hasCode(error, "session_offline", "session_stopped", "outcome_unknown")) throw error;
     });
     await until([changes], () => session.life !== "alive", { ms: END_MS });
   }
-  const saidGoodbye = session.life === "stopped";
+  // The relay also marks a session stopped when it has merely been silent for ten minutes.
+  const saidGoodbye = session.life === "stopped" && (wasAlive || session.metadata.archived);
   const computer = scope.computerOf(session);
   if (!saidGoodbye && (await computer?.isOnline())) await computer?.call("stop-session", { sessionId: session.id });
   const exited = (await awaitExit(scope, session)) ?? saidGoodbye;

@@ -15,7 +15,12 @@ let desktop;
 
 beforeAll(async () => {
   rig = await startRig();
-  [laptop, desktop] = await Promise.all([rig.computer({ name: "laptop" }), rig.computer({ name: "desktop" })]);
+  // Happy looks for Claude's terminal interface only where its installers put it.
+  const claude = `agents/node_modules/@anthropic-ai/claude-agent-sdk-${process.platform}-${process.arch}/claude`;
+  // That interface has start-up checks of its own, which must not leave this computer.
+  const offline = { DISABLE_AUTOUPDATER: "1", HTTPS_PROXY: rig.model.url, NO_PROXY: "127.0.0.1,localhost" };
+  const env = { ...offline, HAPPY_CLAUDE_PATH: join(import.meta.dirname, claude) };
+  [laptop, desktop] = await Promise.all([rig.computer({ name: "laptop", env }), rig.computer({ name: "desktop" })]);
   mcp = await rig.mcp();
 });
 afterAll(() => rig.close());

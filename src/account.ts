@@ -2,7 +2,7 @@ import { Computer } from "./computer";
 import { Failure, hasCode } from "./errors";
 import { inBackground, log } from "./log";
 import type { HostRecord, Relay, Update } from "./relay";
-import { HIDDEN_RESUME_MS, type Mirror, Session } from "./session";
+import { changedAfterItsEnd, HIDDEN_RESUME_MS, type Mirror, Session } from "./session";
 import { Changes, Queue, shared } from "./waiting";
 
 const TICK_MS = 1_000;
@@ -140,7 +140,7 @@ export class Account implements Mirror {
   private async adoptRecentlyChanged(): Promise<void> {
     const askedAt = performance.now();
     for (const record of await this.relay.sessionsChangedSince(this.relay.http.now() - HIDDEN_RESUME_MS)) {
-      if (!record.active && new Session(record, this).metadata.running) this.adopt(record, askedAt);
+      if (changedAfterItsEnd(record) && new Session(record, this).metadata.running) this.adopt(record, askedAt);
     }
   }
 

@@ -6,7 +6,7 @@ import { action, alias, type Context } from "./actions";
 import * as field from "./actions-fields";
 import { Failure } from "./errors";
 import { localPath } from "./files";
-import { imageType } from "./image-type";
+import { imageType, SIGNATURE_BYTES } from "./image-type";
 import { LIMITS } from "./limits";
 import { Checkpoints } from "./remote-checkpoints";
 import { Shell } from "./remote-shell";
@@ -15,7 +15,7 @@ import { allowsComputer, allowsPath } from "./scope-places";
 import type { Session } from "./session";
 import { resume } from "./session-resume";
 import { refuseSelf } from "./session-rights";
-import { awaitTurn, checkMessage, deliveryOf, type Image, send, turnCausedBy } from "./session-send";
+import { alreadySent, awaitTurn, checkMessage, deliveryOf, type Image, send, turnCausedBy } from "./session-send";
 import { interrupt } from "./session-stop";
 import { describeSession } from "./session-view";
 import { markOf, writeCursor } from "./session-watch";
@@ -88,6 +88,10 @@ export const sendMessage = action({
     const scope = await context.scope();
     const session = await context.session(input.sessionId);
     if (input.wait) refuseSelf(session, "wait for its own reply");
+    // A repeat must not interrupt the very turn that the first call began.
+    const earlier = alreadySent(session, input.idempotencyKey);
+    if (earlier) return reportOn(context, session, earlier, patience);
+
     const { permissionMode: mode, ...settings } = input.meta ?? {};
     const images = await Promise.all((input.images ?? []).map((path) => readImage(scope, path)));
     const message = {
@@ -142,8 +146,8 @@ async function readImage(scope: Scope, path: string): Promise<Image> {
     throw new Failure("not_found", "There is no such image file.", { path });
   if (Bun.file(real).size > LIMITS.imageBytes)
     throw new Failure("limit_exceeded", "An image can be 10 MB at most.", { path });
-  const bytes = Buffer.from(await Bun.file(real).arrayBuffer());
-  const mimeType = imageType(bytes);
+  const file = Bun.file(real);
+  const mimeType = imageType(Buffer.from(await file.slice(0, SIGNATURE_BYTES).arrayBuffer()));
   if (!mimeType) throw new Failure("invalid_arguments", "Agents take only PNG, JPEG, GIF and WebP images.", { path });
-  return { name: basename(real), mimeType, bytes };
+  return { name: basename(real), mimeType, file };
 }

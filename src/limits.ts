@@ -2,6 +2,7 @@
 export const LIMITS = {
   messageBytes: 1_000_000,
   requestBytes: 4_000_000,
+  lineChars: 10_000_000,
   nesting: 32,
   sessionsPerWatch: 500,
   openWaits: 1_000,

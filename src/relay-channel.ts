@@ -135,10 +135,8 @@ export class Channel {
       this.route("v1", "attachments/request-upload"),
       { filename, size: blob.size },
     );
-    const form = new FormData();
-    for (const [name, value] of Object.entries(slot.formFields ?? {})) form.append(name, String(value));
-    form.append("file", blob, filename);
-    await this.http.transfer(slot.uploadUrl, slot.method, slot.method === "POST" ? form : blob);
+    const body = slot.method === "POST" ? asForm(slot.formFields, blob, filename) : blob;
+    await this.http.transfer(slot.uploadUrl, slot.method, body);
     return slot.ref;
   }
 
@@ -170,4 +168,12 @@ export class Channel {
   private route(version: string, tail: string): string {
     return `/${version}/sessions/${encodeURIComponent(this.id)}/${tail}`;
   }
+}
+
+/** An object store wants its own fields first, and the file last. */
+function asForm(fields: Json | undefined, blob: Blob, filename: string): FormData {
+  const form = new FormData();
+  for (const [name, value] of Object.entries(fields ?? {})) form.append(name, String(value));
+  form.append("file", blob, filename);
+  return form;
 }

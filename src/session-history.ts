@@ -193,8 +193,8 @@ export class History {
   }
 
   private read(message: StoredMessage, seenAt?: number): Entry[] {
-    const { seq, storedAt } = message;
+    const { seq, localId, storedAt } = message;
     const age = Math.max(0, this.owner.relayNow() - storedAt);
-    return readEntries(message.open(), { seq, storedAt, seenAt: seenAt ?? performance.now() - age });
+    return readEntries(message.open(), { seq, localId, storedAt, seenAt: seenAt ?? performance.now() - age });
   }
 }

@@ -15,7 +15,8 @@ const SETTLE_MS = 500;
 export interface Image {
   name: string;
   mimeType: string;
-  bytes: Uint8Array;
+  /** Read when its turn comes, so that only one image is in memory at a time. */
+  file: Bun.BunFile;
 }
 
 export interface Message extends Settings {
@@ -66,7 +67,7 @@ export function send(session: Session, message: Message, policy: Policy): Promis
     await outwaitReread(session);
 
     const key = message.key ?? crypto.randomUUID();
-    const files = await Promise.all((message.images ?? []).map((image) => fileMessage(session, image)));
+    const files = await Array.fromAsync(message.images ?? [], (image) => fileMessage(session, image));
     const tookOver = session.agentState.inTerminal || undefined;
     const known = !session.mirror.stale && !session.state.unsure;
     const queuedWhileBusy = known ? session.state.status !== "idle" : undefined;
@@ -86,6 +87,11 @@ export function send(session: Session, message: Message, policy: Policy): Promis
       throw error.adding(advice, { idempotencyKey: key, mayHaveBeenStored: true });
     }
   });
+}
+
+/** The seq of the message that an earlier call stored under this key, if it is recent. */
+export function alreadySent({ history }: Session, key: string | undefined): number | undefined {
+  return key === undefined ? undefined : history.entries.findLast(({ localId }) => localId === key)?.seq;
 }
 
 export const turnCausedBy = (session: Session, seq: number): Turn | undefined =>
@@ -117,7 +123,8 @@ export async function awaitTurn(session: Session, seq: number, patience: Patienc
   return (await until([session.changes], over, patience)) ?? false;
 }
 
-async function fileMessage(session: Session, { name, mimeType, bytes }: Image): Promise<Json> {
+async function fileMessage(session: Session, { name, mimeType, file }: Image): Promise<Json> {
+  const bytes = await file.bytes();
   const ev = { t: "file", ref: await session.channel.upload(name, bytes), name, size: bytes.length, mimeType };
   const data = { id: crypto.randomUUID(), time: Date.now(), role: "user", ev };
   return { role: "session", content: { type: "session", data } };

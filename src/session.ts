@@ -19,6 +19,10 @@ const STORED_BEAT_LAG_MS = 45_000;
 /** The minute in which the relay hides a resumed session, plus that lag. */
 export const HIDDEN_RESUME_MS = 100_000;
 
+/** Whether an inactive record may have been resumed, as far as can be told without decrypting it. */
+export const changedAfterItsEnd = ({ active, activeAt, updatedAt }: HostRecord): boolean =>
+  !active && updatedAt > activeAt;
+
 /** What a session needs of the account that mirrors it. */
 export interface Mirror {
   relay: Relay;
@@ -193,7 +197,7 @@ export class Session {
     if (record.active) {
       if (this.life === "stopped") this.tracker.life = "alive";
       if (ageMs > STORED_BEAT_LAG_MS && this.life === "alive" && pulse.heardAt === -Infinity) this.resolveDoubt();
-    } else if (this.metadata.running && record.updatedAt > record.activeAt && ageMs < HIDDEN_RESUME_MS) {
+    } else if (changedAfterItsEnd(record) && this.metadata.running && ageMs < HIDDEN_RESUME_MS) {
       this.resolveDoubt(() => pulse.heardAt < askedAt && this.mirror.relay.socket.connected && this.onEnd());
     } else {
       this.onEnd();

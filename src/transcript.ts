@@ -30,6 +30,8 @@ export interface Entry {
     | "subagent-start"
     | "subagent-end";
   seq: number;
+  /** Its writer's own id for the stored message. */
+  localId?: string;
   /** On the relay's clock. */
   storedAt: number;
   /** On the agent's clock, where the format has it. */
@@ -52,7 +54,7 @@ export interface Entry {
   queued?: boolean;
 }
 
-export type Stamp = Pick<Entry, "seq" | "storedAt" | "seenAt">;
+export type Stamp = Pick<Entry, "seq" | "localId" | "storedAt" | "seenAt">;
 type Part = Partial<Entry> & Pick<Entry, "kind">;
 
 const TOOL_CHARS = 700;

@@ -47,6 +47,12 @@ test("a message of 1 MB arrives whole, and one more byte is refused", async () =
   await refused("send_message", { sessionId, message: "x".repeat(8e6) }, "limit_exceeded", "1 MB");
 });
 
+test("a line too long to hold is refused, and the next is read", async () => {
+  const sending = mcp.result("send_message", { sessionId, message: "x".repeat(100e6) });
+  expect(await sending.catch(({ message }) => message)).toContain("10 MB");
+  expect((await ask(mcp, { sessionId }, "[[say alive]]")).reply).toBe("alive");
+});
+
 test("nesting", async () => {
   const nested = (depth) => `${'{"a":'.repeat(depth)}1${"}".repeat(depth)}`;
   const send = { sessionId, message: "hello" };

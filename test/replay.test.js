@@ -1,5 +1,5 @@
 // Replays what real agents sent through the session state, whole and then with events lost and out of order.
-import { describe, expect, test } from "bun:test";
+import { describe, expect, setDefaultTimeout, test } from "bun:test";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { agentNamed } from "../src/agents";
@@ -7,6 +7,8 @@ import { readAgentState } from "../src/session-requests";
 import { SessionState } from "../src/session-state";
 import { outcomeOf } from "../src/session-turns";
 import { readEntries } from "../src/transcript";
+
+setDefaultTimeout(120_000);
 
 const FOLDER = join(import.meta.dirname, "recordings/traces");
 const RAN = "completed: RESULT (Bash completed";

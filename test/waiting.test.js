@@ -80,6 +80,8 @@ describe("a wait", () => {
     const busy = await session();
     const input = { idempotencyKey: "k1", timeoutSeconds: 0.1 };
     expect((await ask(mcp, busy, "[[hold repeat]]", input)).timedOut).toBe(true);
+    await rig.model.holding("repeat");
+    expect((await ask(mcp, busy, "[[hold repeat]]", { ...input, interrupt: true })).timedOut).toBe(true);
     rig.model.release("repeat");
     expect((await ask(await rig.mcp(), busy, "[[hold repeat]]", { idempotencyKey: "k1" })).reply).toBe(
       "released repeat",

@@ -1,9 +1,10 @@
 // Times every action through every interface, with and without a delay on the way to the relay.
 import { commandLine, http, pairedEnv, stdio } from "./interfaces.js";
-import { median, repeat } from "./measure.js";
 import { LAUNCHING, prepareScenarios } from "./scenarios.js";
 
+/** Each cell is the median of this many calls, or of as many as begin within this time. */
 const SAMPLES = 3;
+const SAMPLING_MS = 600;
 const ALWAYS_REFUSED = "voice_agent.start";
 
 export const HEADER = [
@@ -34,28 +35,29 @@ export async function measureActions(account, only) {
       await way.call("list_sessions");
       for (const id of ids) {
         if (!scenarios[id]) throw new Error(`The benchmark has no scenario for ${id}`);
-        const samples = await repeat(LAUNCHING.test(id) ? 1 : SAMPLES, async () => {
+        const samples = [];
+        const deadline = performance.now() + SAMPLING_MS;
+        while (samples.length < SAMPLES && performance.now() < deadline) {
           const input = await scenarios[id]();
           // What getting ready has changed is still on its way through the delay.
           await Bun.sleep(roundTripMs);
           const [bytesBefore, startedAt] = [proxy.bytes, performance.now()];
           const result = await way.call(id, input);
-          const sample = {
-            ms: performance.now() - startedAt,
+          const ms = performance.now() - startedAt;
+          const failed = result.errorCode && id !== ALWAYS_REFUSED;
+          if (failed) process.exitCode = 1;
+          if (failed) console.error(`${id} failed: ${JSON.stringify(result)}`);
+          samples.push({
+            ms: failed ? NaN : ms,
             bytes: proxy.bytes - bytesBefore,
             size: JSON.stringify(result).length,
-          };
-          if (result.errorCode && id !== ALWAYS_REFUSED) throw new Error(`${id} failed: ${JSON.stringify(result)}`);
+          });
           await cleanUp(result);
-          return sample;
-        });
-        rows
-          .get(id)
-          .push(
-            Object.fromEntries(["ms", "bytes", "size"].map((field) => [field, median(samples.map((s) => s[field]))])),
-          );
+        }
+        rows.get(id).push(samples.sort((a, b) => a.ms - b.ms)[Math.floor((samples.length - 1) / 2)]);
       }
       await way.close();
+      console.error(`${new Date().toISOString()} timed ${open.name} at ${roundTripMs} ms`);
     }
   }
   await Promise.all([helper.close(), close()]);

@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { envelope, exchange } from "../rig/index.js";
 
-/** These launch a real agent, which takes seconds that are not ours, and are timed once. */
+/** These launch a real agent, which takes seconds that are not ours and vary by more than a round trip. */
 export const LAUNCHING = /^(session\.(fork|rollback|handoff)|review\.start|subagents\.plan\.start)$/;
 
 /** `call` is a server of its own, so that getting ready is not counted. */

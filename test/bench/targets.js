@@ -50,7 +50,9 @@ export async function measureTargets(account) {
   // A turn that has only just ended is given a moment to prove it.
   await Bun.sleep(2_000);
   figures["Round trip to the relay, ms"] = await medianMs(15, () => fetch(`${proxy.url}/health`).then((r) => r.text()));
-  figures["Command line, a command that needs no relay, ms"] = await medianMs(9, () => rig.cli(["setup", "cursor"], { env }));
+  figures["Command line, a command that needs no relay, ms"] = await medianMs(9, () =>
+    rig.cli(["setup", "cursor"], { env }),
+  );
   figures["Command line, cold list with status, ms"] = await medianMs(9, () =>
     rig.cli(["sessions", "--limit", "20"], { env }),
   );

@@ -83,6 +83,7 @@ export class SimulatedSession extends Host {
     this.#lastSeq = (await this.account.messagesAfter(this.id, this.#lastSeq)).at(-1)?.seq ?? this.#lastSeq;
     await this.#attach();
     await this.setMetadata(({ archivedBy, archiveReason, ...rest }) => ({ ...rest, ...lifecycle("running") }));
+    await this.setState((state) => ({ ...state, controlledByUser: false }));
     await this.#agent.cancelRequests("Previous CLI process exited before responding");
   }
 

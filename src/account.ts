@@ -8,6 +8,8 @@ import { Changes, Queue, shared } from "./waiting";
 const TICK_MS = 1_000;
 /** How long a first snapshot passes for fresh while the socket connects. */
 const CONNECT_GRACE_MS = 5_000;
+/** A call that has just been handed a stopped session may be about to resume it, and needs its updates. */
+const IN_USE_MS = 60_000;
 
 /** A live copy of one account's computers and running sessions, fed by one socket. */
 export class Account implements Mirror {
@@ -131,7 +133,9 @@ export class Account implements Mirror {
     for (const id of formerComputers) this.computers.delete(id);
     for (const record of active.filter(exists)) unlisted.delete(this.adopt(record, askedAt));
 
-    for (const session of unlisted) if (session.life === "stopped" && !session.history.held) this.forget(session);
+    for (const { id, life, history } of unlisted) {
+      if (life === "stopped" && !history.held && askedAt - history.usedAt > IN_USE_MS) this.sessionsById.delete(id);
+    }
     await Promise.all([...unlisted].filter(({ id }) => this.sessionsById.has(id)).map(({ id }) => this.fetch(id)));
     // One history that cannot be read must not hold up the rest. The ticker tries it again.
     await Promise.allSettled([...this.sessionsById.values()].map(({ history }) => history.catchUp()));
@@ -168,10 +172,6 @@ export class Account implements Mirror {
     this.computers.set(computer.id, computer);
     computer.onRecord(record, askedAt);
     return computer;
-  }
-
-  private forget(session: Session): void {
-    this.sessionsById.delete(session.id);
   }
 
   private onDeleted(id: string): undefined {

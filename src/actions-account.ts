@@ -86,13 +86,12 @@ export const listComputers = action({
   },
 });
 
-/** What a list says about itself: what the scope hides, and whether it may be out of date. */
+/** What a list says about itself: what the scope hides, or why it is empty. */
 export function aboutScope(scope: Scope, hidden: number, shown: number) {
   const empty = scope.account.computers.size === 0 ? EMPTY_ACCOUNT : scope.advice;
   return {
     hidden: hidden > 0 ? { count: hidden, advice: scope.advice } : undefined,
     note: shown === 0 && hidden === 0 ? empty : undefined,
-    stale: scope.account.stale || undefined,
   };
 }
 

@@ -3,7 +3,7 @@ import { action, type Context } from "./actions";
 import * as field from "./actions-fields";
 import { reportOn } from "./actions-send";
 import { Failure } from "./errors";
-import { asList, asObject, type Json, unlessEmpty } from "./json";
+import type { Json } from "./json";
 import type { Session } from "./session";
 import { answerable, answerQuestions, approve, deny, findRequest } from "./session-answer";
 import type { Request } from "./session-requests";
@@ -210,16 +210,12 @@ export const answerUserAction = action({
     if (decision === "request_changes" && !reason)
       throw new Failure("invalid_arguments", "request_changes needs a reason.");
     if (decision && decision !== "approve") return context.run(denyPermission, { ...target, reason });
-    if (unlessEmpty(answers ?? [])) {
-      return context.run(answerQuestion, {
-        ...target,
-        answers: Object.fromEntries(answers?.map((a) => [a.question, a.answer]) ?? []),
-      });
+    if (answers?.length) {
+      const byQuestion = Object.fromEntries(answers.map(({ question, answer }) => [question, answer]));
+      return context.run(answerQuestion, { ...target, answers: byQuestion });
     }
     if (!decision) throw new Failure("invalid_arguments", "Give a decision or answers.");
-    const setMode = asList(updatedPermissions)
-      .map(asObject)
-      .find(({ type }) => type === "setMode");
+    const setMode = updatedPermissions?.find(({ type }) => type === "setMode");
     return context.run(approvePermission, { ...target, mode: mode ?? setMode?.mode });
   },
 });

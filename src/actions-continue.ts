@@ -9,7 +9,6 @@ import { handOff } from "./session-handoff";
 import { conversationOf, resume } from "./session-resume";
 import { describeSession } from "./session-view";
 import { clip } from "./text";
-import type { Entry } from "./transcript";
 
 export const resumeSession = action({
   id: "session.resume",
@@ -114,8 +113,7 @@ export const rollBackSession = action({
 /** The agent's record has no seqs, so a message is found by its text. */
 async function indexOfMessage(session: Session, points: RewindPoint[], seq: number | undefined): Promise<number> {
   if (!seq) throw new Failure("invalid_arguments", "before_user_message needs userMessageSeq.");
-  const { value: page } = await session.history.pages(seq + 1, 1).next();
-  const prompt = (page as Entry[] | undefined)?.findLast((entry) => entry.seq === seq && entry.kind === "prompt");
+  const prompt = (await session.history.entriesAt(seq)).find(({ kind }) => kind === "prompt");
   const [match, twin] = points.filter(({ text }) => text.trim() === prompt?.text.trim());
   if (twin) throw new Failure("conflict", "Several prompts have that message's text. Give pointId instead.");
   return match ? points.indexOf(match) : -1;

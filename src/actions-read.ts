@@ -144,18 +144,16 @@ export const getSession = action({
 const charsFor = (messageCount: number): number => Math.max(RESULT_CHARS * 0.7, messageCount * 280);
 
 function summarize(scope: Scope, session: Session, chars: number) {
-  const { turns, status, queued } = session.state;
-  const atRest = status !== "active" && status !== "waiting_permission";
+  const { turns, queued } = session.state;
   return {
     // An earlier turn's reply must not pass for the answer to the work in hand.
-    ...describeSession(scope, session, atRest ? turns.at(-1) : undefined, chars),
+    ...describeSession(scope, session, session.isWorking ? undefined : turns.at(-1), chars),
     queuedMessages: queued.length || undefined,
     permissionMode: modeOf(session),
     model: session.metadata.picks.model,
     note: session.agentState.inTerminal
       ? "Its terminal may be showing a prompt that cannot be seen from here."
       : undefined,
-    stale: scope.account.stale || undefined,
   };
 }
 
@@ -203,7 +201,7 @@ export const getHistory = action({
         meta: includeMeta ? page.entries[index]?.settings : undefined,
       }),
     );
-    return { sessionId: session.id, messages, cursor: page.cursor, stale: session.mirror.stale || undefined };
+    return { sessionId: session.id, messages, cursor: page.cursor };
   },
 });
 
@@ -228,7 +226,7 @@ export const getRecentMessages = action({
     const kinds = [...(includeUser ? ["prompt", "typed"] : []), ...(includeAssistant ? ["text"] : [])];
     const page = await readMessages(session, { count: limit, cursor, keep: ({ kind }) => kinds.includes(kind) });
     const messages = describeMessages(page.entries, charsFor(limit), maxCharsPerMessage);
-    return { sessionId: session.id, messages, cursor: page.cursor, stale: session.mirror.stale || undefined };
+    return { sessionId: session.id, messages, cursor: page.cursor };
   },
 });
 
@@ -255,7 +253,6 @@ export const getActivity = action({
       pendingCount: queued.length,
       pendingPermissionRequestCount: permissions,
       pendingUserActionRequestCount: requests.length - permissions,
-      stale: session.mirror.stale || undefined,
     };
   },
 });

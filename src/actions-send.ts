@@ -132,7 +132,6 @@ export async function reportOn(context: Context, session: Session, seq: number, 
     delivery: turn ? undefined : deliveryOf(session, seq),
     timedOut: timedOut || undefined,
     cursor: writeCursor({ newestCreatedAt: scope.newestCreatedAt, marks: new Map([[session.id, mark]]) }),
-    stale: scope.account.stale || undefined,
   };
 }
 

@@ -1,10 +1,8 @@
 import { action, type Context } from "./actions";
 import * as field from "./actions-fields";
-import { sendMessage } from "./actions-send";
-import { cannot } from "./agents";
 import { Failure } from "./errors";
 import { imageType } from "./image-type";
-import { asObject, asText, isoTime, parseJson, unlessEmpty } from "./json";
+import { isoTime, unlessEmpty } from "./json";
 import { RESULT_CHARS } from "./limits";
 import type { Session } from "./session";
 import { describeMessages, messagesAmong, readMessages, seqInCursor } from "./session-messages";
@@ -16,13 +14,6 @@ import type { Entry, Usage } from "./transcript";
 const SEARCH_DEPTH = 5_000;
 const SEARCHED_STOPPED = 50;
 const EXCERPT_CHARS = 240;
-
-/** The entries of a whole transcript that `keep` picks, oldest first. */
-async function collect(session: Session, keep: (entry: Entry) => unknown): Promise<Entry[]> {
-  const pages: Entry[][] = [];
-  for await (const page of session.history.pages()) pages.unshift(page.filter(keep));
-  return pages.flat();
-}
 
 export const searchTranscripts = action({
   id: "transcript.search",
@@ -116,7 +107,10 @@ export const listSubagents = action({
         cursor: page.cursor,
       };
     }
-    const bySubagent = Map.groupBy(await collect(session, ({ subagent }) => subagent), ({ subagent }) => subagent);
+    const bySubagent = Map.groupBy(
+      await session.history.collect(({ subagent }) => subagent),
+      ({ subagent }) => subagent,
+    );
     const subagents = [...bySubagent]
       .reverse()
       .slice(0, limit)
@@ -210,63 +204,5 @@ export const getImages = action({
       return { name, mimeType, bytes: bytes.length, at: isoTime(storedAt) };
     });
     return { sessionId: session.id, images, cursor: page.cursor };
-  },
-});
-
-/** A teammate is a subagent that the lead gave a name. */
-async function teammatesOf(session: Session): Promise<{ name: string; description?: string; startedAt?: string }[]> {
-  if (!session.agent.teamsVariable) throw cannot(session.agent, "lead a team");
-  const calls = await collect(session, ({ kind, name, subagent }) => kind === "tool" && name === "Agent" && !subagent);
-  const teammates = calls.flatMap(({ text, storedAt }) => {
-    const input = asObject(parseJson(text));
-    const name = asText(input.name);
-    return name ? [{ name, description: asText(input.description), startedAt: isoTime(storedAt) }] : [];
-  });
-  return [...new Map(teammates.map((teammate) => [teammate.name, teammate])).values()];
-}
-
-export const listTeammates = action({
-  id: "session.team.list",
-  title: "List teammates",
-  description:
-    "Lists the teammates that a Claude team's lead has started, from its transcript. Some may have ended since.",
-  keywords: "swarm members roster",
-  effect: "read",
-  input: () => ({ sessionId: field.optionalSessionId }),
-  example: { sessionId: "team-lead" },
-  async run({ sessionId }, context) {
-    const session = await context.session(sessionId);
-    return { sessionId: session.id, teammates: await teammatesOf(session) };
-  },
-});
-
-export const sendToTeam = action({
-  id: "session.team.send",
-  title: "Message teammates",
-  description: "Asks a Claude team's lead to pass a message to one teammate, or to all if none is named.",
-  keywords: "swarm members",
-  effect: "write",
-  does: { "session.message.send": true },
-  input: () => ({
-    sessionId: field.optionalSessionId,
-    teammate: field.optionalName,
-    message: field.message,
-    wait: field.wait,
-    timeoutSeconds: field.timeoutSeconds,
-  }),
-  example: { sessionId: "team-lead", teammate: "tester", message: "Cover the logout path too." },
-  async run({ sessionId, teammate, message, ...waiting }, context) {
-    const session = await context.session(sessionId);
-    const names = (await teammatesOf(session)).map(({ name }) => name);
-    const recipients = names.filter((name) => !teammate || name.toLowerCase() === teammate.toLowerCase());
-    if (recipients.length === 0)
-      throw new Failure("not_found", "The lead has started no such teammate.", { teammates: names });
-    const request = `Use SendMessage to pass the message below, word for word, to each of these teammates: ${JSON.stringify(recipients)}. Do not act on it yourself.\n\n${message}`;
-    const sent = await context.run(sendMessage, { sessionId: session.id, message: request, ...waiting });
-    return {
-      ...sent,
-      recipients,
-      note: "The lead was asked to pass it on. Delivery is the lead's doing, and is not confirmed.",
-    };
   },
 });

@@ -9,7 +9,7 @@ import type { Session } from "./session";
 import { describeMessages, messagesAmong, readMessages, seqInCursor } from "./session-messages";
 import { isSelf } from "./session-self";
 import { describeSession, describeTurn } from "./session-view";
-import { type News, readCursor, Watch, writeCursor } from "./session-watch";
+import { type Cursor, type News, readCursor, Watch, writeCursor } from "./session-watch";
 import { until } from "./waiting";
 
 /** Past this many sessions, those with nothing to tell are only counted. */
@@ -40,39 +40,26 @@ export const watchSession = action({
     const cursor = input.cursor ? readCursor(input.cursor) : undefined;
     if ((cursor?.marks.size ?? 0) > LIMITS.sessionsPerWatch) throw tooMany();
     const startedAfter = cursor?.newestCreatedAt ?? scope.newestCreatedAt;
-    const fits = (session: Session): boolean =>
-      (session.life !== "stopped" || session.createdAt > startedAfter) &&
-      scope.allows(session) &&
-      !isSelf(session) &&
-      field.matches(scope, session, input.filter);
-
-    // A session stays in a filter's watch until its end has been reported.
-    const remembered = [...(cursor?.marks ?? [])].filter(([, mark]) => !input.filter || mark.trouble !== "stopped");
-    const { tracked } = context.caller.targets;
-    const named = input.sessionIds?.length ? input.sessionIds : input.filter ? [] : tracked;
-    const implied = named.length > 0 ? [] : remembered.map(([id]) => id);
-    const mayBeGone = (id: string): boolean => cursor?.marks.has(id) || tracked.includes(id);
-    const ids = named.length + implied.length > 0 || input.filter ? [...named, ...implied] : [undefined];
-    const found = await Promise.all(
-      ids.map((id) => (id && mayBeGone(id) ? unlessGone(context, id) : context.session(id))),
-    );
+    const { sessions, deleted } = await findNamed(input, cursor, context);
+    const matching = (): Session[] =>
+      scope.account.sessions.filter(
+        (session) =>
+          (session.life !== "stopped" || session.createdAt > startedAfter) &&
+          scope.allows(session) &&
+          !isSelf(session) &&
+          field.matches(scope, session, input.filter),
+      );
     if (input.filter) await scope.running();
-    const sessions = new Set([
-      ...found.filter((session) => session !== undefined),
-      ...(input.filter ? scope.account.sessions.filter(fits) : []),
-    ]);
-    if (sessions.size > LIMITS.sessionsPerWatch) throw tooMany();
+    const first = new Set([...sessions, ...(input.filter ? matching() : [])]);
+    if (first.size > LIMITS.sessionsPerWatch) throw tooMany();
 
     using watch = new Watch(cursor);
-    await Promise.all([...sessions].map((session) => watch.add(session)));
+    await Promise.all([...first].map((session) => watch.add(session)));
     const admit = (): void => {
       scope.account.requireOpen();
-      for (const session of scope.account.sessions) {
-        if (!watch.has(session) && session.history.loaded && fits(session))
-          watch.join(session, session.createdAt > startedAfter);
-      }
+      const newcomers = matching().filter((session) => !watch.has(session) && session.history.loaded);
+      for (const session of newcomers) watch.join(session, session.createdAt > startedAfter);
     };
-    const deleted = ids.filter((_, index) => !found[index]);
     const open = input.filter && { changes: scope.account.changes, admit };
     const woken = deleted.length > 0 || (await watch.wait(input.until === "all", patience, open));
 
@@ -85,7 +72,6 @@ export const watchSession = action({
       working: news.filter(({ session }) => session.state.status === "active").length,
       timedOut: !woken,
       cursor: writeCursor({ newestCreatedAt: newest, marks }),
-      stale: scope.account.stale || undefined,
     };
   },
 });
@@ -93,11 +79,33 @@ export const watchSession = action({
 const tooMany = (): Failure =>
   new Failure("limit_exceeded", `One watch follows ${LIMITS.sessionsPerWatch} sessions at most.`);
 
-function unlessGone(context: Context, id: string): Promise<Session | undefined> {
-  return context.session(id).catch((error) => {
-    if (hasCode(error, "session_not_found")) return undefined;
-    throw error;
-  });
+interface Choice {
+  sessionIds?: string[];
+  filter?: object;
+}
+
+function namesToWatch({ sessionIds, filter }: Choice, cursor: Cursor | undefined, tracked: string[]): string[] {
+  if (sessionIds?.length) return sessionIds;
+  const marks = [...(cursor?.marks ?? [])];
+  // A session stays in a filter's watch until its end has been reported.
+  if (filter) return marks.filter(([, { trouble }]) => trouble !== "stopped").map(([id]) => id);
+  const remembered = marks.map(([id]) => id);
+  return remembered.every((id) => tracked.includes(id)) ? tracked : remembered;
+}
+
+/** One that the caller knew of and that has been deleted since is news, and no error. */
+async function findNamed(choice: Choice, cursor: Cursor | undefined, context: Context) {
+  const { tracked } = context.caller.targets;
+  const names = namesToWatch(choice, cursor, tracked);
+  if (names.length === 0 && !choice.filter) return { sessions: [await context.session(undefined)], deleted: [] };
+  const find = (name: string): Promise<Session | undefined> =>
+    context.session(name).catch((error) => {
+      const wasKnown = cursor?.marks.has(name) || tracked.includes(name);
+      if (wasKnown && hasCode(error, "session_not_found")) return undefined;
+      throw error;
+    });
+  const found = await Promise.all(names.map(find));
+  return { sessions: found.filter((session) => session !== undefined), deleted: names.filter((_, at) => !found[at]) };
 }
 
 function describeNews(scope: Scope, news: News[]) {
@@ -110,7 +118,7 @@ function describeNews(scope: Scope, news: News[]) {
   const chars = Math.max(LEAST_CHARS, RESULT_CHARS / Math.max(1, texts));
   return shown.map(({ session, turns }) => {
     // While it has more to do, no turn is the last word.
-    const last = ["active", "waiting_permission"].includes(session.state.status) ? undefined : turns.at(-1);
+    const last = session.isWorking ? undefined : turns.at(-1);
     const earlier = turns.filter((turn) => turn !== last).map((turn) => describeTurn(turn, chars));
     return { ...describeSession(scope, session, last, chars), earlierTurns: unlessEmpty(earlier) };
   });
@@ -163,7 +171,6 @@ export const followTranscript = action({
       status: session.state.status,
       messages: describeMessages(entries, maxChars),
       cursor: `m${entries.at(-1)?.seq ?? history.lastSeq}`,
-      stale: session.mirror.stale || undefined,
     };
   },
 });

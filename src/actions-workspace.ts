@@ -207,7 +207,7 @@ export const rewindToCheckpoint = action({
       other.metadata.computerId === session.metadata.computerId &&
       other.metadata.path === shell.folder &&
       (other === session || !isSelf(other)) &&
-      ["active", "waiting_permission"].includes(other.state.status);
+      other.isWorking;
     // No message of ours may start the agent while its files change.
     return session.outbox.add(async () => {
       const busy = confirm && sessions.find(worksThere);

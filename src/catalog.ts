@@ -10,6 +10,7 @@ import * as read from "./actions-read";
 import * as runs from "./actions-runs";
 import * as send from "./actions-send";
 import * as start from "./actions-start";
+import * as teams from "./actions-teams";
 import * as transcript from "./actions-transcript";
 import * as watch from "./actions-watch";
 import * as workspace from "./actions-workspace";
@@ -30,7 +31,7 @@ export const FAMILIES: Record<string, Action[]> = {
   Answering: actionsIn(answer),
   Controlling: actionsIn(control, many),
   "Files and checkpoints": actionsIn(workspace),
-  "Transcripts and teams": actionsIn(transcript),
+  "Transcripts and teams": actionsIn(transcript, teams),
   "Resuming, forking and moving": actionsIn(continuing),
   Runs: actionsIn(runs),
   Discovery: actionsIn(discovery),

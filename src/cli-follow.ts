@@ -8,7 +8,7 @@ import { onChangeOf } from "./waiting";
 
 // The two commands that can keep printing: the list of sessions, and one session's messages.
 
-type Listing = Awaited<ReturnType<typeof listSessions.run>>;
+type Listing = Awaited<ReturnType<typeof listSessions.run>> & { stale?: true };
 
 /** The ages in the table grow even while nothing changes. */
 const REDRAW_MS = 5_000;

@@ -3,6 +3,7 @@ import { join, resolve } from "node:path";
 import * as z from "zod";
 import { type McpServerEntry, type Policy, readConfigFile } from "./config-file";
 import { Failure } from "./errors";
+import { localPath } from "./files";
 import { LIMITS } from "./limits";
 import { LOG_LEVELS, type LogLevel } from "./log";
 import { isLooser, modeSchema } from "./modes";
@@ -156,10 +157,9 @@ function listVariable(name: string): string[] | undefined {
   return items?.map((item) => item.trim()).filter(Boolean);
 }
 
-/** Host configs pass `~` on unexpanded. */
 function pathVariable(name: string): string | undefined {
   const path = variable(name);
-  return path && resolve(path.replace(/^~(?=$|[\\/])/, homedir));
+  return path && localPath(path);
 }
 
 /** A relative path means one on this computer; `~` and other systems' paths are read per computer. */

@@ -1,3 +1,4 @@
+import type { Account } from "./account";
 import { Login } from "./account-login";
 import type { Action, Caller, Context, Form, Picture } from "./actions";
 import { Approvals, type Authority } from "./approvals";
@@ -119,6 +120,8 @@ class Call implements Context {
   readonly approvals: Approvals;
   private readonly startedAt = performance.now();
   private waits = 0;
+  /** Set once the call has looked at the mirror. */
+  private account: Account | undefined;
 
   constructor(
     private readonly dispatcher: Dispatcher,
@@ -134,7 +137,8 @@ class Call implements Context {
 
   async start<Result extends object>(action: Action<Result>, input: unknown): Promise<Result> {
     try {
-      return await this.run(action, input, this.options);
+      const result = await this.run(action, input, this.options);
+      return this.account?.stale ? { ...result, stale: true } : result;
     } catch (error) {
       if (!(error instanceof Failure)) log("error", `${action.id} failed: ${(error as Error).stack}`);
       throw Failure.from(error);
@@ -184,7 +188,10 @@ class Call implements Context {
 
   readonly lookUp: Context["run"] = (action, input) => this.run(action, input, { now: true });
 
-  readonly scope = async (): Promise<Scope> => new Scope(await this.login.account(), this.authority.rules);
+  readonly scope = async (): Promise<Scope> => {
+    this.account = await this.login.account();
+    return new Scope(this.account, this.authority.rules);
+  };
 
   readonly session = async (name: string | undefined, firstLoad?: number): Promise<Session> => {
     const scope = await this.scope();

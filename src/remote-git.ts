@@ -22,7 +22,7 @@ export const linesOf = (text: string | undefined): string[] => text?.split("\n")
 /** A script prints this between the parts of its output. No file name or commit subject can contain it. */
 export const NEXT_PART = sh`printf '\0'`;
 
-export interface Changes {
+export interface Diff {
   branch?: string;
   base: string;
   commits: string[];
@@ -43,7 +43,7 @@ export interface ChangesQuery {
 }
 
 /** What differs from the point where HEAD left `base`, new files included. It writes nothing to the repository. */
-export async function readChanges(shell: Shell, query: ChangesQuery): Promise<Changes> {
+export async function readChanges(shell: Shell, query: ChangesQuery): Promise<Diff> {
   const unknownBase = new Failure(
     "invalid_arguments",
     "The base is no branch or commit that HEAD shares history with.",

@@ -52,7 +52,7 @@ async function checkMove(scope: Scope, session: Session, destination: Destinatio
   conversationOf(session);
   const source = await scope.daemonOf(session);
   if (source === target) throw new Failure("conflict", "The session is already on that computer.");
-  if (session.state.status === "active" || session.state.status === "waiting_permission") {
+  if (session.isWorking) {
     throw new Failure("session_active", "The session is working. Wait for it, or interrupt it first.");
   }
   if (!session.channel.vault.dataKey()) {

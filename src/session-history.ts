@@ -127,6 +127,19 @@ export class History {
     }
   }
 
+  /** The entries of the whole transcript that `keep` picks, oldest first. */
+  async collect(keep: (entry: Entry) => unknown): Promise<Entry[]> {
+    const kept: Entry[][] = [];
+    for await (const page of this.pages()) kept.unshift(page.filter(keep));
+    return kept.flat();
+  }
+
+  /** The entries of one stored message, however old. */
+  async entriesAt(seq: number): Promise<Entry[]> {
+    for await (const page of this.pages(seq + 1, 1)) return page.filter((entry) => entry.seq === seq);
+    return [];
+  }
+
   /** Keeps only the tail, and of a session that is working the turn in hand. */
   letGo(isWorking: boolean): void {
     if (this.held) return;

@@ -108,11 +108,8 @@ export async function readRest(session: Session, cursor: string): Promise<Cut | 
   const [, name, seq, offset] = /^(t(\d{1,10})-\d+|r\w+)\.(\d{1,10})$/.exec(cursor) ?? [];
   if (!name) return undefined;
   const request = session.agentState.requests.find(({ id }) => `r${shortHash(id)}` === name);
-  let whole = request && requestText(request);
-  if (seq) {
-    const { value: page } = await session.history.pages(Number(seq) + 1, 1).next();
-    whole = (page as Entry[] | undefined)?.findLast((entry) => entryName(entry) === name)?.text;
-  }
+  const entry = seq ? (await session.history.entriesAt(Number(seq))).find((e) => entryName(e) === name) : undefined;
+  const whole = request ? requestText(request) : entry?.text;
   if (whole === undefined)
     throw new Failure("not_found", "What that cursor continues is gone, or is another session's.");
   return cut(whole, name, Number(offset), RESULT_CHARS);

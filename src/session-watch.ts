@@ -91,8 +91,7 @@ export class Watch implements Disposable {
     this.holds.use(session.history.hold());
     const mark = this.cursor?.marks.get(session.id);
     // Without a cursor, the last turn of a session at rest is news and all before it are not.
-    const { turns, status } = session.state;
-    const lastKnown = turns.at(status === "active" || status === "waiting_permission" ? -1 : -2);
+    const lastKnown = session.state.turns.at(session.isWorking ? -1 : -2);
     const seq = mark?.seq ?? (isNew ? 0 : (lastKnown?.last.seq ?? 0));
     this.watched.set(session, { known: mark ?? { seq, requests: [], trouble: "" }, firstSight: !mark && !isNew });
     return mark || isNew ? seq : undefined;

@@ -166,6 +166,9 @@ describe("a watch over many", () => {
     const all = watch({ until: "all" });
     rig.model.release("all");
     expect((await all).sessions.map(({ reply }) => reply)).toEqual(["quick", "released all"]);
+
+    const { cursor } = await send(await session(), "[[say untracked]]");
+    expect((await watch({ cursor })).sessions.map(({ reply }) => reply)).toEqual(["untracked"]);
   });
 });
 

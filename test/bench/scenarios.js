@@ -6,6 +6,9 @@ import { envelope, exchange } from "../rig/index.js";
 /** These launch a real agent, which takes seconds that are not ours and vary by more than a round trip. */
 export const LAUNCHING = /^(session\.(fork|rollback|handoff)|review\.start|subagents\.plan\.start)$/;
 
+/** A turn that has only just ended is given time for a late reply, which is no part of the next action. */
+const SETTLING_MS = 200;
+
 /** `call` is a server of its own, so that getting ready is not counted. */
 export async function prepareScenarios({ rig, computer, long, words, writeChanges }, call) {
   const daemons = await Promise.all([rig.computer(), rig.computer()]);
@@ -40,8 +43,10 @@ export async function prepareScenarios({ rig, computer, long, words, writeChange
   const session = { sessionId: long.id };
   const temporary = [];
   const fresh = async (options) => {
-    temporary.push(await computer.session({ history: exchange("hi", "hello"), ...options }));
-    return { sessionId: temporary.at(-1).id };
+    const made = await computer.session({ history: exchange("hi", "hello"), ...options });
+    temporary.push(made);
+    await Bun.sleep(SETTLING_MS);
+    return { sessionId: made.id };
   };
   const asking = async (message) => {
     const { sessionId, pendingPermissions } = await call("send_message", { ...(await fresh()), message, wait: true });

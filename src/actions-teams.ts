@@ -1,0 +1,67 @@
+import { action } from "./actions";
+import * as field from "./actions-fields";
+import { sendMessage } from "./actions-send";
+import { cannot } from "./agents";
+import { Failure } from "./errors";
+import { asObject, asText, isoTime, parseJson } from "./json";
+import type { Session } from "./session";
+
+/** A teammate is a subagent that the lead gave a name. */
+async function teammatesOf(session: Session): Promise<{ name: string; description?: string; startedAt?: string }[]> {
+  if (!session.agent.teamsVariable) throw cannot(session.agent, "lead a team");
+  const calls = await session.history.collect(
+    ({ kind, name, subagent }) => kind === "tool" && name === "Agent" && !subagent,
+  );
+  const teammates = calls.flatMap(({ text, storedAt }) => {
+    const input = asObject(parseJson(text));
+    const name = asText(input.name);
+    return name ? [{ name, description: asText(input.description), startedAt: isoTime(storedAt) }] : [];
+  });
+  return [...new Map(teammates.map((teammate) => [teammate.name, teammate])).values()];
+}
+
+export const listTeammates = action({
+  id: "session.team.list",
+  title: "List teammates",
+  description:
+    "Lists the teammates that a Claude team's lead has started, from its transcript. Some may have ended since.",
+  keywords: "swarm members roster",
+  effect: "read",
+  input: () => ({ sessionId: field.optionalSessionId }),
+  example: { sessionId: "team-lead" },
+  async run({ sessionId }, context) {
+    const session = await context.session(sessionId);
+    return { sessionId: session.id, teammates: await teammatesOf(session) };
+  },
+});
+
+export const sendToTeam = action({
+  id: "session.team.send",
+  title: "Message teammates",
+  description: "Asks a Claude team's lead to pass a message to one teammate, or to all if none is named.",
+  keywords: "swarm members",
+  effect: "write",
+  does: { "session.message.send": true },
+  input: () => ({
+    sessionId: field.optionalSessionId,
+    teammate: field.optionalName,
+    message: field.message,
+    wait: field.wait,
+    timeoutSeconds: field.timeoutSeconds,
+  }),
+  example: { sessionId: "team-lead", teammate: "tester", message: "Cover the logout path too." },
+  async run({ sessionId, teammate, message, ...waiting }, context) {
+    const session = await context.session(sessionId);
+    const names = (await teammatesOf(session)).map(({ name }) => name);
+    const recipients = names.filter((name) => !teammate || name.toLowerCase() === teammate.toLowerCase());
+    if (recipients.length === 0)
+      throw new Failure("not_found", "The lead has started no such teammate.", { teammates: names });
+    const request = `Use SendMessage to pass the message below, word for word, to each of these teammates: ${JSON.stringify(recipients)}. Do not act on it yourself.\n\n${message}`;
+    const sent = await context.run(sendMessage, { sessionId: session.id, message: request, ...waiting });
+    return {
+      ...sent,
+      recipients,
+      note: "The lead was asked to pass it on. Delivery is the lead's doing, and is not confirmed.",
+    };
+  },
+});

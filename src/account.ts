@@ -188,7 +188,7 @@ export class Account implements Mirror {
       case "session-beat":
         // Until we have caught up, the list that is on its way will bring every session that beats.
         if (!session) return (this.live || !update.active) && this.discover(update);
-        return update.active ? session.onBeat(update.thinking, update.hostTime) : session.onEnd();
+        return update.active ? session.onBeat(update.thinking, update.hostTime) : session.onGoodbye();
       case "message":
         return session ? session.history.receive(session.channel.readMessage(update.row)) : this.discover(update);
       case "session":

@@ -17,6 +17,8 @@ export interface ModeSpelling {
 export interface Conversations {
   idField: "claudeSessionId" | "codexThreadId";
   resumeParam: string;
+  /** How a resumed process says that it has opened the conversation, if it does so before any message. */
+  resumeNotice?: string;
   copyCall: string;
   copyIdField: string;
   pointsCall: string;
@@ -137,6 +139,7 @@ const codex: Agent = {
   conversations: {
     idField: "codexThreadId",
     resumeParam: "resumeCodexThreadId",
+    resumeNotice: "Resumed Codex thread",
     copyCall: "codex-fork-thread",
     copyIdField: "newCodexThreadId",
     pointsCall: "codex-list-rewind-points",

@@ -192,18 +192,19 @@ class Launcher {
   private async setUp(session: Session, prepared: Notes | undefined): Promise<Session> {
     const { title, notes, mode, model, effort } = this.request;
     await session.ready();
-    const connected = session.hearWithin(CONNECT_MS);
+    // A process that misses our write has its own next one refused, and that one names its conversation.
+    await session.hearWithin(CONNECT_MS);
+    const connectedAt = performance.now();
     try {
       // The folder may have been a link to somewhere else.
       if (!this.scope.allows(session)) throw this.scope.outside("folder");
       const change = rememberSettings(session, { mode, model, effort }, this.policy);
       await session.update({ ...change, title, notes: { ...change.notes, ...notes, ...prepared } });
     } catch (error) {
-      if (!hasCode(error, "server_unreachable")) await connected.then(() => stop(this.scope, session));
+      if (!hasCode(error, "server_unreachable")) await stop(this.scope, session);
       throw error;
     }
-    await connected;
-    await outwaitFirstRead(session, performance.now());
+    await outwaitFirstRead(session, connectedAt);
     return session;
   }
 }

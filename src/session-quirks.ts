@@ -10,6 +10,7 @@ const PROBE_MS = 3_000;
 const FIRST_READ_MS = 300;
 const FIRST_READ_AT_MOST_MS = 60_000;
 const REREAD_MS = 250;
+const REWRITE_MS = 1_500;
 const ABORT_MS = 10_000;
 const RESTARTING_FIELDS = ["model", "effort", "allowedTools", "disallowedTools", "fallbackModel", "appendSystemPrompt"];
 
@@ -33,6 +34,13 @@ export async function outwaitReread({ metadata, history }: Session): Promise<voi
   const newest = history.entries.at(-1);
   if (!newest || newest.kind === "prompt" || !Bun.semver.satisfies(metadata.version, "<1.2.5")) return;
   await Bun.sleep(Math.max(0, newest.seenAt + REREAD_MS - performance.now()));
+}
+
+/** Happy pauses before it repeats a refused write. Stopped without its conversation's id, a session cannot be resumed. */
+export async function outwaitConversationId(session: Session): Promise<void> {
+  const hasSpoken = session.history.entries.some(({ kind }) => kind === "text" || kind === "tool");
+  if (!session.agent.conversations || !hasSpoken) return;
+  await until([session.changes], () => session.metadata.conversationId, { ms: REWRITE_MS });
 }
 
 export function refuseLooserCompany({ agent, state }: Session, mode: Mode | undefined): void {

@@ -15,6 +15,9 @@ import { awaitExit } from "./session-stop";
 import { until } from "./waiting";
 
 const CONNECT_MS = 20_000;
+const GONE_MS = 1_000;
+/** Codex outlives a stopped session by a few seconds, and until then lets nobody else open the conversation. */
+const START_ATTEMPTS = 4;
 
 /** The agent's own conversation, which resuming, forking and moving all start from. */
 export function conversationOf({ agent, metadata }: Session): Conversations & { id: string } {
@@ -51,7 +54,7 @@ interface Place {
 /** Starts a new process for a session that has none, and returns once it will read what is sent to it. */
 export async function relaunch(scope: Scope, session: Session, policy: Policy, place: Place): Promise<void> {
   const { computer, folder } = place;
-  const { raw, picks, notes, title } = session.metadata;
+  const { picks, notes, title } = session.metadata;
   const mode = place.mode ?? (picks.mode ? undefined : modeToKeep(session));
   requireUnderCeiling(
     policy,
@@ -69,38 +72,12 @@ export async function relaunch(scope: Scope, session: Session, policy: Policy, p
   using _room = await reserveRoom(scope, policy, session);
   using _history = session.history.hold();
 
-  const { stateVersion } = session;
   const restartSeq = session.history.knownSeq;
-  const dataKey = session.channel.vault.dataKey();
-  const result: Json = await computer
-    .call("resume-happy-session", {
-      sessionId: session.id,
-      permissionMode: session.agent.launchMode,
-      model: picks.model === "default" ? undefined : picks.model,
-      // For a daemon that has forgotten the session. Stale versions make it merge what is stored, not overwrite it.
-      fallback: dataKey && {
-        metadata: { ...raw, ...home },
-        metadataVersion: 0,
-        agentStateVersion: 0,
-        seq: restartSeq,
-        encryptionKey: dataKey.toString("base64"),
-        encryptionVariant: "dataKey",
-      },
-    })
-    .catch((error) => {
-      if (!hasCode(error, "outcome_unknown")) throw error;
-      return {};
-    });
-  const reason = asText(result.error);
-  if (reason && !reason.includes("timeout")) {
-    throw new Failure("action_failed", "The daemon could not resume the session. Start a new one instead.", { reason });
-  }
-
-  const attached = await until([session.changes], () => session.stateVersion > stateVersion, { ms: CONNECT_MS });
-  if (!attached || !(await session.hearWithin(CONNECT_MS))) {
+  for (let attempt = 1; !(await startProcess(session, computer, home)); attempt++) {
+    if (attempt < START_ATTEMPTS) continue;
     throw new Failure(
-      "outcome_unknown",
-      "The resumed session has not connected yet. Check get_session before trying again.",
+      "action_failed",
+      "The agent exits as soon as it is resumed: its conversation is gone, or open elsewhere. Close it there, or start a new session.",
     );
   }
   // The new process leaves the old one's details in the metadata.
@@ -117,4 +94,54 @@ export async function relaunch(scope: Scope, session: Session, policy: Policy, p
     },
   });
   await outwaitFirstRead(session);
+}
+
+/** False means that the new process gave up at once. */
+async function startProcess(session: Session, computer: Computer, home: Json): Promise<boolean> {
+  const { stateVersion, history, changes } = session;
+  const { knownSeq } = history;
+  const { resumeNotice } = conversationOf(session);
+  await askDaemon(session, computer, home);
+
+  const { goodbyes } = session;
+  const hasEnded = (): boolean => session.goodbyes > goodbyes;
+  const isUp = (): boolean =>
+    session.stateVersion > stateVersion &&
+    (!resumeNotice || history.entries.some(({ seq, text }) => seq > knownSeq && text.startsWith(resumeNotice)));
+  await until([changes], () => isUp() || hasEnded(), { ms: CONNECT_MS });
+  if (isUp() && (await session.hearWithin(CONNECT_MS))) return true;
+  // There must never be two processes, so a goodbye alone is not proof enough.
+  if (hasEnded() && !(await session.hearWithin(GONE_MS))) return false;
+  throw new Failure(
+    "outcome_unknown",
+    "The resumed session has not connected yet. Check get_session before trying again.",
+  );
+}
+
+async function askDaemon(session: Session, computer: Computer, home: Json): Promise<void> {
+  const { raw, picks } = session.metadata;
+  const dataKey = session.channel.vault.dataKey();
+  const result: Json = await computer
+    .call("resume-happy-session", {
+      sessionId: session.id,
+      permissionMode: session.agent.launchMode,
+      model: picks.model === "default" ? undefined : picks.model,
+      // For a daemon that has forgotten the session. Stale versions make it merge what is stored, not overwrite it.
+      fallback: dataKey && {
+        metadata: { ...raw, ...home },
+        metadataVersion: 0,
+        agentStateVersion: 0,
+        seq: session.history.knownSeq,
+        encryptionKey: dataKey.toString("base64"),
+        encryptionVariant: "dataKey",
+      },
+    })
+    .catch((error) => {
+      if (!hasCode(error, "outcome_unknown")) throw error;
+      return {};
+    });
+  const reason = asText(result.error);
+  if (reason && !reason.includes("timeout")) {
+    throw new Failure("action_failed", "The daemon could not resume the session. Start a new one instead.", { reason });
+  }
 }

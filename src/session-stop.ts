@@ -2,7 +2,7 @@ import { Failure, hasCode } from "./errors";
 import { Shell, sh } from "./remote-shell";
 import type { Scope } from "./scope";
 import type { Session } from "./session";
-import { abortNoticedAfter } from "./session-quirks";
+import { abortNoticedAfter, outwaitConversationId } from "./session-quirks";
 import { refuseSelf } from "./session-rights";
 import { until } from "./waiting";
 
@@ -43,6 +43,7 @@ export async function stop(scope: Scope, session: Session): Promise<boolean> {
   const { changes } = session;
   const wasAlive = session.life === "alive";
   if (wasAlive) {
+    await outwaitConversationId(session);
     await session.call("killSession").catch((error) => {
       if (!hasCode(error, "session_offline", "session_stopped", "outcome_unknown")) throw error;
     });

@@ -46,6 +46,8 @@ export class Session {
   deleted = false;
   /** When it last came back from being stopped or offline. */
   revivedAt = -Infinity;
+  /** How often we have heard a process of its end. */
+  goodbyes = 0;
 
   private readonly pulse: Pulse;
   private readonly tracker = new SessionState();
@@ -232,6 +234,11 @@ export class Session {
   onQueueEmpty(): void {
     this.tracker.queueEmptied(performance.now());
     this.changed();
+  }
+
+  onGoodbye(): void {
+    this.goodbyes++;
+    this.onEnd();
   }
 
   onEnd(): void {

@@ -84,6 +84,36 @@ test("two servers rename and tag one session at once, and no write undoes anothe
   }
 });
 
+describe("a session is resumed straight after it was stopped", () => {
+  test("before Happy has stored the id of its conversation", async () => {
+    const { mcp, session, sessionId } = await scene({ metadata: { claudeSessionId: undefined } });
+    await ask(mcp, { sessionId }, "[[say first]]");
+    const stopped = mcp.call("stop_session", { sessionId });
+    await Bun.sleep(300);
+    expect(session.isLive).toBe(true);
+    await session.setMetadata((metadata) => ({ ...metadata, claudeSessionId: "late" }));
+    await stopped;
+    expect((await ask(mcp, { sessionId }, "[[say second]]", { resume: true })).reply).toBe("second");
+  });
+
+  test("while the old Codex still holds the conversation", async () => {
+    const { mcp, session, sessionId } = await scene({ flavor: "codex" });
+    await mcp.call("stop_session", { sessionId });
+    session.failingResumes = 2;
+    expect((await ask(mcp, { sessionId }, "[[say heard]]", { resume: true })).reply).toBe("heard");
+    expect(session.prompts).toEqual(["[[say heard]]"]);
+  });
+
+  test("and never gets its conversation back, so no message is stored", async () => {
+    const { rig, mcp, session, sessionId } = await scene({ flavor: "codex" });
+    await mcp.call("stop_session", { sessionId });
+    session.failingResumes = Infinity;
+    const failure = await mcp.fail("send_message", { sessionId, message: "Unheard", resume: true });
+    expect(failure).toMatchObject({ errorCode: "action_failed", error: expect.stringContaining("exits as soon as") });
+    expect(await rig.phone.messages(sessionId)).toEqual([]);
+  });
+});
+
 test("sends that overlap are stored in the order of their calls", async () => {
   const { rig, mcp, proxy, sessionId } = await scene();
   const random = seeded("overlap");

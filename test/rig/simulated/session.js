@@ -2,10 +2,12 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { sealMessage } from "../account.js";
+import { agentEvent } from "../messages.js";
 import { Agent, isBypass } from "./agent.js";
 import { Host } from "./host.js";
 
 const HEARTBEAT_MS = 2_000;
+const THREAD_OPEN_MS = 800;
 const PUSH_TITLES = { done: "It's ready!", permission: "Permission request", question: "Clarification needed" };
 
 // Above any real process id, so that none can be mistaken for a process on this machine.
@@ -26,6 +28,8 @@ export class SimulatedSession extends Host {
   startDelayMs;
   /** How far the agent's messages trail its heartbeats. */
   uploadDelayMs;
+  /** This many more times, Codex connects, finds its conversation locked and exits. */
+  failingResumes = 0;
   pid = ++lastPid;
   thinking = false;
   agentState = null;
@@ -85,6 +89,10 @@ export class SimulatedSession extends Host {
     await this.setMetadata(({ archivedBy, archiveReason, ...rest }) => ({ ...rest, ...lifecycle("running") }));
     await this.setState((state) => ({ ...state, controlledByUser: false }));
     await this.#agent.cancelRequests("Previous CLI process exited before responding");
+    if (this.flavor !== "codex") return;
+    if (this.failingResumes-- > 0) setTimeout(() => this.end({ archive: false }), THREAD_OPEN_MS);
+    else
+      await this.post(agentEvent({ type: "message", message: `Resumed Codex thread ${this.metadata.codexThreadId}` }));
   }
 
   async end({ archive = true } = {}) {

@@ -160,7 +160,7 @@ export const listReviewEngines = action({
   input: () => ({ sessionId: field.optionalSessionId, includeDisabled: field.flag.describe("Also those that cannot") }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, includeDisabled }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     const installed = (await context.scope()).computerOf(session)?.agents ?? [];
     const engines = STARTABLE_AGENTS.map((engineId) => ({
       engineId,
@@ -239,9 +239,9 @@ export const setPrimaryTarget = action({
   lists: ["happier"],
   input: () => ({ sessionId: field.sessionId.nullish(), sessionTitle: field.optionalName }),
   example: { sessionId: "fix-login" },
-  async run({ sessionId, sessionTitle }, { caller, session }) {
+  async run({ sessionId, sessionTitle }, { caller, locate }) {
     const name = sessionId ?? sessionTitle;
-    caller.targets.primary = name && (await session(name)).id;
+    caller.targets.primary = name && (await locate(name)).id;
     return { sessionId: caller.targets.primary ?? null };
   },
 });
@@ -254,8 +254,8 @@ export const setTrackedTargets = action({
   lists: ["happier"],
   input: () => ({ sessionIds: z.array(field.name).max(50) }),
   example: { sessionIds: ["fix-login", "write-docs"] },
-  async run({ sessionIds }, { caller, session }) {
-    const sessions = await Promise.all(sessionIds.map((name) => session(name)));
+  async run({ sessionIds }, { caller, locate }) {
+    const sessions = await Promise.all(sessionIds.map((name) => locate(name)));
     caller.targets.tracked = [...new Set(sessions.map(({ id }) => id))];
     return { sessionIds: caller.targets.tracked };
   },

@@ -32,10 +32,7 @@ export const listApprovals = action({
     limit: field.limit(20, 100),
   }),
   example: { status: "open" },
-  async run({ status, limit }, context) {
-    const all = await context.approvals.list(context);
-    return { approvals: all.filter((approval) => !status || approval.status === status).slice(0, limit) };
-  },
+  run: async ({ status, limit }, context) => ({ approvals: await context.approvals.list(context, status, limit) }),
 });
 
 export const getApproval = action({

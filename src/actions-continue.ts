@@ -68,7 +68,7 @@ export const listRollbackPoints = action({
   input: () => ({ sessionId: field.optionalSessionId, limit: field.limit(30, 500).describe("The newest this many") }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, limit }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     const all = await rewindPoints(await context.scope(), session);
     const points = all
       .slice(-limit)

@@ -67,7 +67,7 @@ export const archiveSession = action({
   input: () => ({ sessionId: field.sessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     if (session.life === "alive") await session.probe();
     if (session.life === "alive")
       throw new Failure("session_active", "The session is running. Stop it; that archives it.");
@@ -86,7 +86,7 @@ export const unarchiveSession = action({
   input: () => ({ sessionId: field.sessionId }),
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     if (session.metadata.archived)
       await session.update({ fields: { lifecycleState: undefined, archivedBy: undefined } });
     const note = session.life === "stopped" ? "The app lists it among the archived until it is resumed." : undefined;
@@ -114,7 +114,7 @@ export const setTitle = action({
     ),
   ],
   async run({ sessionId, title }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     await session.update({ title });
     return { sessionId: session.id, title };
   },
@@ -129,7 +129,7 @@ export const setTag = action({
   input: () => ({ sessionId: field.optionalSessionId, tag: field.title }),
   example: { sessionId: "fix-login", tag: "release" },
   async run({ sessionId, tag }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     await session.update({ notes: { tag } });
     return { sessionId: session.id, tag };
   },

@@ -82,7 +82,7 @@ const plain = (values: string[] = []): Option[] => values.map((value) => ({ valu
 /** The agent of the session in question, if there is one. */
 async function agentOf(context: Context, sessionId: string | undefined): Promise<string | undefined> {
   const meant = sessionId ?? context.caller.targets.primary;
-  return meant && (await context.session(meant)).agent.id;
+  return meant && (await context.locate(meant)).agent.id;
 }
 
 /** Each asks the action that lists such things, so that scope and policy hold here too. */
@@ -186,7 +186,7 @@ export const resolveOptions = action({
   }),
   example: { actionId: "session.model.set", fieldPath: "modelId", sessionId: "fix-login" },
   async run({ actionId, fieldPath = "", sessionId, query = "", limit, ...input }, context) {
-    if (sessionId) await context.session(sessionId);
+    if (sessionId) await context.locate(sessionId);
     const schema = actionId ? fieldSchema(context.find(actionId), fieldPath) : undefined;
     const optionsSourceId = input.optionsSourceId ?? (schema && sourceOfField(fieldPath.split(".").at(-1) ?? ""));
     const source = Object.hasOwn(SOURCES, optionsSourceId ?? "") ? SOURCES[optionsSourceId ?? ""] : undefined;

@@ -40,7 +40,16 @@ export const filter = z
   })
   .optional();
 
-export function matches(scope: Scope, session: Session, wanted: z.output<typeof filter> = {}): boolean {
+type Filter = z.output<typeof filter>;
+
+/** The running sessions that fit a filter, and how many the scope hides. */
+export async function running(scope: Scope, wanted: Filter): ReturnType<Scope["running"]> {
+  const byRecord = { ...wanted, status: undefined, idleSeconds: undefined };
+  const { sessions, hidden } = await scope.running((session) => matches(scope, session, byRecord));
+  return { sessions: sessions.filter((session) => matches(scope, session, wanted)), hidden };
+}
+
+export function matches(scope: Scope, session: Session, wanted: Filter = {}): boolean {
   const { status, computer, projectPath, agent, tag, idleSeconds } = wanted;
   const { metadata } = session;
   return (

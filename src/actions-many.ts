@@ -21,10 +21,10 @@ type Selection = z.output<z.ZodObject<ReturnType<typeof selection>>>;
 async function select({ sessionIds, tag, filter }: Selection, context: Context): Promise<Session[]> {
   if (!sessionIds && !tag && !filter) throw new Failure("invalid_arguments", "Give sessionIds, a tag or a filter.");
   const scope = await context.scope();
+  const wanted = { ...filter, tag: tag ?? filter?.tag };
   const pool = sessionIds
     ? await Promise.all(sessionIds.map((id) => context.session(id)))
-    : (await scope.running()).sessions;
-  const wanted = { ...filter, tag: tag ?? filter?.tag };
+    : (await field.running(scope, wanted)).sessions;
   return [...new Set(pool)].filter((session) => !isSelf(session) && field.matches(scope, session, wanted));
 }
 

@@ -58,7 +58,7 @@ export const listSessions = action({
     const wanted = (session: Session): boolean =>
       field.matches(scope, session, filter) && (!resumableOnly || session.metadata.conversationId !== undefined);
 
-    const { sessions: inScope, hidden } = await scope.running();
+    const { sessions: inScope, hidden } = await field.running(scope, filter);
     const running = offset ? inScope.filter(wanted).sort(byNeed).slice(Number(offset)) : [];
     const page = running.slice(0, limit);
     let next = running.length > limit ? `r${Number(offset) + limit}` : undefined;

@@ -104,7 +104,7 @@ export const startExecutionRun = action({
   example: { sessionId: "fix-login", intent: "review", backendTarget: { kind: "builtInAgent", agentId: "codex" } },
   async run({ intent, instructions, intentInput, ...input }, context) {
     const scope = await context.scope();
-    const parent = await context.session(input.sessionId);
+    const parent = await context.locate(input.sessionId);
     if (intent === "voice_agent") throw new Failure("unsupported", NO_VOICE);
     if (!instructions && intent !== "review")
       throw new Failure("invalid_arguments", `A ${intent} run needs instructions.`);
@@ -123,7 +123,7 @@ export const startExecutionRun = action({
 
 /** Starts one run for each agent, side by side. */
 async function fanOut(context: Context, intent: Run["intent"], agents: string[], input: { sessionId?: string }) {
-  const { id: sessionId } = await context.session(input.sessionId);
+  const { id: sessionId } = await context.locate(input.sessionId);
   const results = [...new Set(agents)].map((backendId) =>
     context.run(startExecutionRun, { ...input, sessionId, intent, backendId }).then(
       (result) => ({ key: backendId, ok: true, result }),
@@ -213,7 +213,7 @@ export const listRuns = action({
   example: { sessionId: "fix-login" },
   async run({ sessionId, backendTarget, status, limit }, context) {
     const scope = await context.scope();
-    const parent = await context.session(sessionId);
+    const parent = await context.locate(sessionId);
     const found: Promise<Session>[] = [];
     for await (const session of scope.everySession()) {
       if (session.createdAt < parent.createdAt || (!status && found.length === limit)) break;

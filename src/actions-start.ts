@@ -186,9 +186,10 @@ export const removeWorktreeAction = action({
     const computer = await scope.computer(name);
     const project = scope.folder(computer, projectPath);
     const path = worktreePath(project, worktree);
-    const user = (await scope.running()).sessions.find(
+    const { sessions } = await scope.running(
       (session) => scope.computerOf(session) === computer && isWithin(session.metadata.path, path, computer),
     );
+    const [user] = sessions;
     if (user)
       throw new Failure("session_active", "A session runs in that worktree. Stop it first.", { sessionId: user.id });
     await removeWorktree(new Shell(computer, computer.os, project), worktree, discardWork);

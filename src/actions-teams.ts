@@ -1,24 +1,8 @@
 import { action } from "./actions";
 import * as field from "./actions-fields";
 import { sendMessage } from "./actions-send";
-import { cannot } from "./agents";
 import { Failure } from "./errors";
-import { asObject, asText, isoTime, parseJson } from "./json";
-import type { Session } from "./session";
-
-/** A teammate is a subagent that the lead gave a name. */
-async function teammatesOf(session: Session): Promise<{ name: string; description?: string; startedAt?: string }[]> {
-  if (!session.agent.teamsVariable) throw cannot(session.agent, "lead a team");
-  const calls = await session.history.collect(
-    ({ kind, name, subagent }) => kind === "tool" && name === "Agent" && !subagent,
-  );
-  const teammates = calls.flatMap(({ text, storedAt }) => {
-    const input = asObject(parseJson(text));
-    const name = asText(input.name);
-    return name ? [{ name, description: asText(input.description), startedAt: isoTime(storedAt) }] : [];
-  });
-  return [...new Map(teammates.map((teammate) => [teammate.name, teammate])).values()];
-}
+import { teammatesOf } from "./session-digests";
 
 export const listTeammates = action({
   id: "session.team.list",
@@ -30,7 +14,7 @@ export const listTeammates = action({
   input: () => ({ sessionId: field.optionalSessionId }),
   example: { sessionId: "team-lead" },
   async run({ sessionId }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     return { sessionId: session.id, teammates: await teammatesOf(session) };
   },
 });
@@ -51,7 +35,7 @@ export const sendToTeam = action({
   }),
   example: { sessionId: "team-lead", teammate: "tester", message: "Cover the logout path too." },
   async run({ sessionId, teammate, message, ...waiting }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     const names = (await teammatesOf(session)).map(({ name }) => name);
     const recipients = names.filter((name) => !teammate || name.toLowerCase() === teammate.toLowerCase());
     if (recipients.length === 0)

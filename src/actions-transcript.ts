@@ -5,10 +5,12 @@ import { imageType } from "./image-type";
 import { isoTime, unlessEmpty } from "./json";
 import { RESULT_CHARS } from "./limits";
 import type { Session } from "./session";
+import { addTokens, NO_TOKENS, subagentsIn, tokensOf } from "./session-digests";
 import { describeMessages, messagesAmong, readMessages, seqInCursor } from "./session-messages";
+import { pagesBefore } from "./session-scan";
 import { entryName } from "./session-view";
 import { clip } from "./text";
-import type { Entry, Usage } from "./transcript";
+import type { Entry } from "./transcript";
 
 /** How far back one call searches each session, in messages. */
 const SEARCH_DEPTH = 5_000;
@@ -32,7 +34,7 @@ export const searchTranscripts = action({
   example: { query: "migration" },
   async run({ query, sessionId, includeStopped, limit, cursor }, context) {
     if (cursor && !sessionId) throw new Failure("invalid_arguments", "A cursor needs its sessionId.");
-    const sessions = sessionId ? [await context.session(sessionId)] : await searchable(context, includeStopped);
+    const sessions = sessionId ? [await context.locate(sessionId)] : await searchable(context, includeStopped);
     const pattern = new RegExp(RegExp.escape(query), "i");
     const found = await Promise.all(sessions.map((session) => search(session, pattern, limit, seqInCursor(cursor))));
     const hits = found.flatMap(({ session, entries }) => entries.map((entry) => ({ session, entry })));
@@ -67,17 +69,16 @@ async function searchable(context: Context, includeStopped = false): Promise<Ses
 /** Newest first. `stoppedAt` is where the search gave up, if it did. */
 async function search(session: Session, pattern: RegExp, limit: number, before: number) {
   const entries: Entry[] = [];
-  const floor = Math.min(before, session.history.knownSeq) - SEARCH_DEPTH;
-  for await (const page of session.history.pages(before)) {
+  const after = Math.max(0, Math.min(before - 1, session.history.knownSeq) - SEARCH_DEPTH);
+  for await (const page of pagesBefore(session.history, before, { after })) {
     entries.push(
       ...messagesAmong(page)
         .filter(({ text }) => pattern.test(text))
         .reverse(),
     );
-    const oldest = page[0]?.seq ?? Infinity;
-    if (oldest > 1 && (entries.length > limit || oldest < floor)) return { session, entries, stoppedAt: oldest };
+    if (entries.length > limit) break;
   }
-  return { session, entries, stoppedAt: undefined };
+  return { session, entries, stoppedAt: after > 0 ? after + 1 : undefined };
 }
 
 export const listSubagents = action({
@@ -96,32 +97,31 @@ export const listSubagents = action({
   }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, subagentId, limit, cursor }, context): Promise<object> {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
+    const all = await subagentsIn(session.history);
     if (subagentId) {
-      const page = await readMessages(session, { count: limit, cursor, subagent: subagentId });
-      if (page.entries.length === 0) throw new Failure("not_found", "The session has no messages from that subagent.");
-      return {
-        sessionId: session.id,
-        subagentId,
-        messages: describeMessages(page.entries, RESULT_CHARS),
-        cursor: page.cursor,
-      };
+      const subagent = all.get(subagentId);
+      if (!subagent?.last) throw new Failure("not_found", "The session has no messages from that subagent.");
+      const page = await readMessages(session, {
+        count: limit,
+        subagent: subagentId,
+        afterSeq: subagent.firstSeq - 1,
+        cursor: cursor ?? `m${subagent.last.seq + 1}`,
+      });
+      const messages = describeMessages(page.entries, RESULT_CHARS);
+      return { sessionId: session.id, subagentId, messages, cursor: page.cursor };
     }
-    const bySubagent = Map.groupBy(
-      await session.history.collect(({ subagent }) => subagent),
-      ({ subagent }) => subagent,
-    );
-    const subagents = [...bySubagent]
+    const subagents = [...all]
       .reverse()
       .slice(0, limit)
-      .map(([id, entries]) => ({
+      .map(([id, { title, ended, messageCount, last }]) => ({
         subagentId: id,
-        title: clip(entries.find(({ text }) => text)?.text ?? "", 120),
-        running: session.life === "alive" && !entries.some(({ kind }) => kind === "subagent-end"),
-        messageCount: messagesAmong(entries, id).length,
-        lastMessage: describeMessages(messagesAmong(entries, id).slice(-1), EXCERPT_CHARS)[0],
+        title,
+        running: session.life === "alive" && !ended,
+        messageCount,
+        lastMessage: last && describeMessages([last], EXCERPT_CHARS)[0],
       }));
-    return { sessionId: session.id, subagents, total: bySubagent.size };
+    return { sessionId: session.id, subagents, total: all.size };
   },
 });
 
@@ -140,45 +140,18 @@ export const getUsage = action({
   async run({ sessionId, filter }, context) {
     const scope = await context.scope();
     const chosen =
-      filter && !sessionId && (await scope.running()).sessions.filter((s) => field.matches(scope, s, filter));
+      filter && !sessionId ? (await field.running(scope, filter)).sessions : [await context.locate(sessionId)];
     const sessions = await Promise.all(
-      (chosen || [await context.session(sessionId)]).map(async (session) => ({
+      chosen.map(async (session) => ({
         sessionId: session.id,
         title: session.metadata.title,
         tokens: await tokensOf(session),
         usageWindows: unlessEmpty(session.agentState.usageWindows),
       })),
     );
-    return { tokens: sum(sessions.map(({ tokens }) => tokens)), sessions };
+    return { tokens: sessions.map(({ tokens }) => tokens).reduce(addTokens, NO_TOKENS), sessions };
   },
 });
-
-async function tokensOf(session: Session): Promise<Usage> {
-  const calls: Usage[] = [];
-  const { replayedSeq = 0 } = session.metadata.notes;
-  let later: Entry | undefined;
-  for await (const page of session.history.pages()) {
-    for (const entry of page.toReversed()) {
-      // Claude repeats one call's figures on each of its blocks. A tool's result or a prompt comes between calls.
-      const sameCall =
-        later?.usage && entry.usage && later.usage.input === entry.usage.input && later.subagent === entry.subagent;
-      if (entry.usage && !sameCall && entry.seq > replayedSeq) calls.push(entry.usage);
-      if (entry.usage || entry.kind === "tool-end" || entry.kind === "prompt")
-        later = entry.kind === "notice" ? undefined : entry;
-    }
-  }
-  return sum(calls);
-}
-
-function sum(calls: Usage[]): Usage {
-  const total = (kind: keyof Usage): number => calls.reduce((count, usage) => count + usage[kind], 0);
-  return {
-    input: total("input"),
-    output: total("output"),
-    cacheCreation: total("cacheCreation"),
-    cacheRead: total("cacheRead"),
-  };
-}
 
 export const getImages = action({
   id: "session.images.get",
@@ -190,7 +163,7 @@ export const getImages = action({
   input: () => ({ sessionId: field.optionalSessionId, limit: field.limit(1, 5), cursor: field.cursor }),
   example: { sessionId: "fix-login" },
   async run({ sessionId, limit, cursor }, context) {
-    const session = await context.session(sessionId);
+    const session = await context.locate(sessionId);
     const page = await readMessages(session, {
       count: limit,
       cursor: cursor ?? `m${2 ** 31}`,

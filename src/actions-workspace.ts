@@ -17,7 +17,7 @@ const MAX_PAGE_BYTES = 60_000;
 const pageBytes = z.int().min(100).max(MAX_PAGE_BYTES).default(RESULT_CHARS);
 
 async function folderOf(context: Context, sessionId: string | undefined): Promise<{ session: Session; shell: Shell }> {
-  const session = await context.session(sessionId);
+  const session = await context.locate(sessionId);
   return { session, shell: await Shell.inFolderOf(await context.scope(), session) };
 }
 
@@ -202,15 +202,14 @@ export const rewindToCheckpoint = action({
   async run({ sessionId, checkpointId, confirm = false }, context) {
     const { session, shell } = await folderOf(context, sessionId);
     const scope = await context.scope();
-    const { sessions } = await scope.running();
-    const worksThere = (other: Session): boolean =>
+    const sharesFolder = (other: Session): boolean =>
       other.metadata.computerId === session.metadata.computerId &&
       other.metadata.path === shell.folder &&
-      (other === session || !isSelf(other)) &&
-      other.isWorking;
+      (other === session || !isSelf(other));
+    const neighbours = confirm ? (await scope.running(sharesFolder)).sessions : [];
     // No message of ours may start the agent while its files change.
     return session.outbox.add(async () => {
-      const busy = confirm && sessions.find(worksThere);
+      const busy = neighbours.find(({ isWorking }) => isWorking);
       if (busy)
         throw new Failure("session_active", "An agent is working in that folder. Wait for it, or interrupt it.", {
           sessionId: busy.id,

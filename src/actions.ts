@@ -86,6 +86,8 @@ export interface Context {
   scope(): Promise<Scope>;
   /** The named session, or else the default one. `firstLoad` is how many messages to fetch if none are held. */
   session(name: string | undefined, firstLoad?: number): Promise<Session>;
+  /** The same without its status and its messages, which can take a round trip and a heartbeat to learn. */
+  locate(name: string | undefined): Promise<Session>;
   /** Counts as one open wait, timed from the start of the call. Ask for it before doing anything. */
   patience(seconds: number | undefined): Patience;
   show(picture: Picture): void;
@@ -103,7 +105,7 @@ export interface Context {
 
 export interface ApprovalDesk {
   request(action: Action, input: unknown, context: Context, note?: string): Promise<Json>;
-  list(context: Context): Promise<Json[]>;
+  list(context: Context, status: string | undefined, limit: number): Promise<Json[]>;
   get(artifactId: string, context: Context, patience?: Patience): Promise<Json>;
   decide(artifactId: string, approve: boolean, context: Context): Promise<Json>;
 }

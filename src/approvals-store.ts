@@ -36,6 +36,8 @@ export interface Approval {
 export class ApprovalStore {
   readonly relay: Relay;
   private readonly artifacts: Artifacts;
+  /** Spares a write the read before it. If it is out of date, the relay refuses the write. */
+  private lastSeen: Artifact | undefined;
 
   constructor(readonly account: Account) {
     this.relay = account.relay;
@@ -47,7 +49,7 @@ export class ApprovalStore {
   }
 
   async read(id: string): Promise<Approval> {
-    return (await this.open(id)).approval;
+    return approvalIn(await this.fetch(id));
   }
 
   /** From the headers alone, newest first. */
@@ -58,11 +60,14 @@ export class ApprovalStore {
 
   /** An approval only moves forward, so a late writer leaves one that has a later status alone. */
   async advance(id: string, change: Pick<Approval, "status" | "decision" | "execution">): Promise<Approval> {
+    const known = this.lastSeen?.id === id ? this.lastSeen : undefined;
     for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
-      const { artifact, approval } = await this.open(id);
+      const artifact = (attempt === 0 && known) || (await this.fetch(id));
+      const approval = approvalIn(artifact);
       if (STAGES[approval.status] >= STAGES[change.status]) return approval;
       const changed = { ...approval, ...change };
-      if (await artifact.rewrite(headerOf(changed), JSON.stringify(changed))) return changed;
+      this.lastSeen = await artifact.rewrite(headerOf(changed), JSON.stringify(changed));
+      if (this.lastSeen) return changed;
     }
     throw new Failure("conflict", "Other writers kept changing the approval.");
   }
@@ -114,15 +119,17 @@ export class ApprovalStore {
     }
   }
 
-  private async open(id: string): Promise<{ artifact: Artifact; approval: Approval }> {
+  private async fetch(id: string): Promise<Artifact> {
     const artifact = await this.artifacts.get(id);
-    const approval = asObject(parseJson(artifact?.text ?? ""));
-    if (artifact?.header.kind !== KIND || !approval.scope) {
+    if (artifact?.header.kind !== KIND || !approvalIn(artifact).scope) {
       throw new Failure("approval_not_found", "There is no such approval. See approval.request.list.");
     }
-    return { artifact, approval: approval as unknown as Approval };
+    this.lastSeen = artifact;
+    return artifact;
   }
 }
+
+const approvalIn = ({ text }: Artifact): Approval => asObject(parseJson(text ?? "")) as unknown as Approval;
 
 export type Summary = Pick<
   Approval,

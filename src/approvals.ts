@@ -49,7 +49,7 @@ export class Approvals implements ApprovalDesk {
     const scope = await context.scope();
     const { relay, sessions } = scope.account;
     const name = (parsed.runId ?? parsed.sessionId) as string | undefined;
-    const session = name || "sessionId" in action.schema().shape ? await context.session(name) : undefined;
+    const session = name || "sessionId" in action.schema().shape ? await context.locate(name) : undefined;
     const target = session && { [parsed.runId ? "runId" : "sessionId"]: session.id };
     const actionArgs = { ...given, ...target, ...(await action.pin?.(parsed, context)) };
     if (JSON.stringify(actionArgs).length > MAX_ARGUMENT_BYTES) {
@@ -98,10 +98,12 @@ export class Approvals implements ApprovalDesk {
     );
   }
 
-  async list(context: Context): Promise<Json[]> {
+  async list(context: Context, status: string | undefined, limit: number): Promise<Json[]> {
     const scope = await context.scope();
     const store = new ApprovalStore(scope.account);
-    const visible = (await store.list()).filter(({ approval }) => covers(scope.rules, approval.scope));
+    const visible = (await store.list())
+      .filter(({ approval }) => covers(scope.rules, approval.scope) && (!status || store.statusOf(approval) === status))
+      .slice(0, limit);
     const describeWhole = async (id: string): Promise<Json> => describe(store, id, await store.read(id));
     // Whoever may decide one has to see its arguments.
     return Promise.all(
@@ -134,7 +136,7 @@ export class Approvals implements ApprovalDesk {
         "An approval cannot be decided from the surface that asked for it. Ask the user.",
       );
     }
-    return describe(store, id, await this.settle(store, id, approve ? "approve" : "reject", surface));
+    return describe(store, id, await this.settle(store, id, approve ? "approve" : "reject", surface, approval));
   }
 
   /** Takes the inbox off the phone. Its approvals stay open, and can be decided in the other ways. */
@@ -150,8 +152,14 @@ export class Approvals implements ApprovalDesk {
     return { store, approval };
   }
 
-  private async settle(store: ApprovalStore, id: string, kind: Decision, by: string): Promise<Approval> {
-    const approval = await store.read(id);
+  private async settle(
+    store: ApprovalStore,
+    id: string,
+    kind: Decision,
+    by: string,
+    read?: Approval,
+  ): Promise<Approval> {
+    const approval = read ?? (await store.read(id));
     const notOpen = (status: string): Failure =>
       new Failure("approval_not_open", `The approval is no longer open: ${status}.`);
     if (store.statusOf(approval, CLOCK_LAG_MS) === "expired") throw notOpen("expired");
@@ -170,14 +178,16 @@ export class Approvals implements ApprovalDesk {
     // The claim is what counts. Nobody else can act on it now, so a failure to write the record stops nothing.
     const advance = (change: Pick<Approval, "status" | "execution">): Promise<Approval> =>
       store.advance(id, { ...change, decision }).catch(() => ({ ...approval, ...change, decision }));
-    const decided = await advance({ status });
+    const decided = advance({ status });
     if (kind === "reject") return decided;
 
     const authority = { rules: approval.scope, policy: approval.policy, surface: () => approval.createdBy.surface };
-    return this.execute(approval.actionId, approval.actionArgs, authority, id).then(
-      (result) => advance({ status: "executed", execution: { ok: true, result } }),
-      (error) => advance({ status: "failed", execution: { ok: false, ...Failure.from(error).toJSON() } }),
+    const outcome = await this.execute(approval.actionId, approval.actionArgs, authority, id).then(
+      (result) => ({ status: "executed" as const, execution: { ok: true, result } }),
+      (error) => ({ status: "failed" as const, execution: { ok: false, ...Failure.from(error).toJSON() } }),
     );
+    await decided;
+    return advance(outcome);
   }
 
   /** Asks through MCP elicitation. Returns the action's own result, or undefined if the approval is still open. */

@@ -193,12 +193,10 @@ class Call implements Context {
     return new Scope(this.account, this.authority.rules);
   };
 
-  readonly session = async (name: string | undefined, firstLoad?: number): Promise<Session> => {
-    const scope = await this.scope();
-    const meant = name ?? this.caller.targets.primary ?? scope.account.sessions.find(isSelf)?.id;
-    if (meant) return scope.session(meant, firstLoad);
-    throw new Failure("session_not_selected", "Name a session; there is no default one. See list_sessions.");
-  };
+  readonly session = async (name: string | undefined, firstLoad?: number): Promise<Session> =>
+    (await this.meantBy(name)).ready(firstLoad);
+
+  readonly locate = async (name: string | undefined): Promise<Session> => (await this.meantBy(name)).checked();
 
   readonly patience = (seconds = this.caller.waitSeconds): Patience => {
     if (this.dispatcher.openWaits >= LIMITS.openWaits) {
@@ -239,5 +237,12 @@ class Call implements Context {
 
   needsApproval(action: Action): boolean {
     return policies.alwaysNeedsApproval(this.policy, action, this.surface);
+  }
+
+  private async meantBy(name: string | undefined): Promise<Session> {
+    const scope = await this.scope();
+    const meant = name ?? this.caller.targets.primary ?? scope.account.sessions.find(isSelf)?.id;
+    if (meant) return scope.find(meant);
+    throw new Failure("session_not_selected", "Name a session; there is no default one. See list_sessions.");
   }
 }

@@ -11,7 +11,8 @@ export interface Artifact {
   id: string;
   header: Json;
   text?: string;
-  rewrite(header: Json, text: string): Promise<boolean>;
+  /** Returns the new version, or nothing if another writer got there first. */
+  rewrite(header: Json, text: string): Promise<Artifact | undefined>;
 }
 
 export class Artifacts {
@@ -44,13 +45,10 @@ export class Artifacts {
       header: asObject(vault.open(row.header as Sealed)),
       text: asText(asObject(vault.open(row.body as Sealed)).body),
       rewrite: async (header, text) => {
-        const { success } = await this.relay.http.json<Json>("POST", route(id), {
-          header: vault.seal(header),
-          expectedHeaderVersion: row.headerVersion,
-          body: vault.seal({ body: text }),
-          expectedBodyVersion: row.bodyVersion,
-        });
-        return success === true;
+        const sealed = { header: vault.seal(header), body: vault.seal({ body: text }) };
+        const expected = { expectedHeaderVersion: row.headerVersion, expectedBodyVersion: row.bodyVersion };
+        const answer = await this.relay.http.json<Json>("POST", route(id), { ...sealed, ...expected });
+        return answer.success === true ? this.read({ ...row, ...answer, ...sealed }) : undefined;
       },
     };
   }

@@ -36,13 +36,17 @@ export class Scope {
     return [displayName, metadata.host, metadata.computerId].filter((name) => name !== undefined);
   }
 
-  /** The sessions that run or have only gone silent, and how many more the scope hides. */
-  async running(): Promise<{ sessions: Session[]; hidden: number }> {
-    const prepare = (): Promise<void> => this.account.prepare(this.account.sessions.filter((one) => this.allows(one)));
+  /**
+   * The sessions that run or have only gone silent, and how many more the scope hides.
+   * `isWanted` spares reading the others, so it has only their records to go by.
+   */
+  async running(isWanted = (_: Session): boolean => true): Promise<{ sessions: Session[]; hidden: number }> {
+    const prepare = (): Promise<void> =>
+      this.account.prepare(this.account.sessions.filter((session) => this.allows(session) && isWanted(session)));
     await Promise.all([prepare(), this.account.findResumedSessions().then(prepare)]);
     const running = this.account.sessions.filter(({ life }) => life !== "stopped");
     const sessions = running.filter((session) => this.allows(session));
-    return { sessions, hidden: running.length - sessions.length };
+    return { sessions: sessions.filter(isWanted), hidden: running.length - sessions.length };
   }
 
   /** Stopped ones too, newest first. */
@@ -50,12 +54,17 @@ export class Scope {
     for await (const session of this.account.everySession(before)) if (this.allows(session)) yield session;
   }
 
-  /** By id, exact tag, exact title or id prefix. A running session is preferred to a stopped one. */
+  /** A session with its status and its newest messages. */
   async session(name: string, firstLoad?: number): Promise<Session> {
+    return (await this.find(name)).ready(firstLoad);
+  }
+
+  /** By id, exact tag, exact title or id prefix. A running session is preferred to a stopped one. */
+  async find(name: string): Promise<Session> {
     const session = (WHOLE_ID.test(name) && (await this.account.session(name))) || (await this.search(name));
     if (!this.allows(session)) throw this.outside("session");
     session.history.usedAt = performance.now();
-    return session.ready(firstLoad);
+    return session;
   }
 
   get computers(): Computer[] {

@@ -5,7 +5,8 @@ import { Queue, shared } from "./waiting";
 
 /** Enough messages to tell a session's status. */
 const TAIL = 16;
-const PAGE = 500;
+/** The most messages that the relay gives at once. */
+export const PAGE = 500;
 /** Enough entries for a read of the usual length. Older turns are let go, unless reads have gone further back. */
 const KEPT = 80;
 /** Past this many, so is the start of a turn that still runs. */
@@ -112,32 +113,16 @@ export class History {
     return this.holders > 0;
   }
 
-  /** The whole transcript below `beforeSeq`, a page at a time from the newest, without keeping it. */
-  async *pages(beforeSeq = Infinity, pageSize = PAGE): AsyncGenerator<Entry[]> {
-    let before = beforeSeq;
-    if (this.current && before > this.floor + 1) {
-      const floor = this.floor;
-      yield this.entries.filter(({ seq }) => seq < before);
-      before = floor + 1;
-    }
-    while (before > 1) {
-      const { messages, hasMore } = await this.channel.messagesBefore(before, pageSize);
-      yield messages.flatMap((message) => this.read(message));
-      before = hasMore ? (messages[0]?.seq ?? 1) : 1;
-    }
+  /** The entries of at most a page of messages, however old: those with a seq above `after`, up to `upTo`. */
+  async between(after: number, upTo: number): Promise<Entry[]> {
+    const isAmong = ({ seq }: { seq: number }): boolean => after < seq && seq <= upTo;
+    if (this.loaded && this.floor <= after && upTo <= this.lastSeq) return this.entries.filter(isAmong);
+    const { messages } = await this.channel.messagesBefore(upTo + 1, upTo - after);
+    return messages.filter(isAmong).flatMap((message) => this.read(message));
   }
 
-  /** The entries of the whole transcript that `keep` picks, oldest first. */
-  async collect(keep: (entry: Entry) => unknown): Promise<Entry[]> {
-    const kept: Entry[][] = [];
-    for await (const page of this.pages()) kept.unshift(page.filter(keep));
-    return kept.flat();
-  }
-
-  /** The entries of one stored message, however old. */
-  async entriesAt(seq: number): Promise<Entry[]> {
-    for await (const page of this.pages(seq + 1, 1)) return page.filter((entry) => entry.seq === seq);
-    return [];
+  entriesAt(seq: number): Promise<Entry[]> {
+    return this.between(seq - 1, seq);
   }
 
   /** Keeps only the tail, and of a session that is working the turn in hand. */

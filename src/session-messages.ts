@@ -2,6 +2,7 @@ import { Failure } from "./errors";
 import { isoTime } from "./json";
 import { RESULT_CHARS } from "./limits";
 import type { Session } from "./session";
+import { pagesBefore } from "./session-scan";
 import { isEcho } from "./session-turns";
 import { type Cut, cut, cutEntry, entryName, requestText } from "./session-view";
 import { shortHash } from "./text";
@@ -60,6 +61,8 @@ export interface MessageQuery {
   after?: number;
   /** From an earlier page. */
   cursor?: string;
+  /** Nothing up to this seq can fit. */
+  afterSeq?: number;
   subagent?: string;
   keep?(entry: Entry): boolean;
 }
@@ -81,7 +84,8 @@ export async function readMessages(
 
   let loaded: Entry[] = [];
   if (query.cursor || subagent) {
-    for await (const page of history.pages(seqInCursor(query.cursor), Math.max(storedFor(count), 200))) {
+    const reach = { after: query.afterSeq, firstFetch: Math.max(storedFor(count), 200) };
+    for await (const page of pagesBefore(history, seqInCursor(query.cursor), reach)) {
       loaded = [...page.filter((entry) => entry.subagent === subagent), ...loaded];
       if (isEnough(loaded)) break;
     }

@@ -140,6 +140,12 @@ export class Session {
     return this.cached;
   }
 
+  /** Resolves once `life` can be trusted. */
+  async checked(): Promise<this> {
+    await this.doubt;
+    return this;
+  }
+
   /** Resolves once `state` can be trusted. */
   async ready(firstLoad?: number): Promise<this> {
     await Promise.all([this.history.loaded || this.history.load(firstLoad), this.doubt]);

@@ -77,7 +77,7 @@ export const listSessions = action({
 function byNeed(a: Session, b: Session): number {
   const rank = (session: Session): number => STATUSES.indexOf(session.state.status);
   return (
-    rank(a) - rank(b) || (rank(a) === 0 ? 1 : -1) * (a.lastActivityAt - b.lastActivityAt) || a.id.localeCompare(b.id)
+    rank(a) - rank(b) || (rank(a) === 0 ? 1 : -1) * (a.lastActivityAt - b.lastActivityAt) || (a.id < b.id ? -1 : 1)
   );
 }
 

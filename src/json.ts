@@ -22,6 +22,15 @@ export function parseJson(text: string): unknown {
   }
 }
 
+/** JSON can be parsed at a depth at which writing it out again would overflow the stack. */
+export function pruned(value: unknown, levels = 100): unknown {
+  if (typeof value !== "object" || value === null) return value;
+  if (levels === 0) return "(nested too deeply)";
+  const fields = value as Json;
+  for (const key of Object.keys(fields)) fields[key] = pruned(fields[key], levels - 1);
+  return fields;
+}
+
 /** Results leave out empty lists. */
 export const unlessEmpty = <T>(items: T[]): T[] | undefined => (items.length > 0 ? items : undefined);
 

@@ -1,8 +1,6 @@
 import { type AccountKeys, aesGcm, type Cipher, deriveKey, fromBase64, secretBox } from "./crypto";
-import type { Json } from "./json";
+import { pruned } from "./json";
 import { lazy } from "./waiting";
-
-const DEEPEST = 100;
 
 /** Encrypted JSON as the relay stores it. Only a vault can look inside. */
 export type Sealed = string & { readonly sealed: unique symbol };
@@ -32,8 +30,13 @@ export class Vault {
 
   /** Undefined for what cannot be read, so that one bad record never breaks a list. */
   open(sealed: Sealed | null | undefined): unknown {
+    return pruned(this.openUnpruned(sealed));
+  }
+
+  /** For a large value, of which the caller prunes the little that it keeps. */
+  openUnpruned(sealed: Sealed | null | undefined): unknown {
     try {
-      return sealed ? pruned(JSON.parse(this.cipher().open(fromBase64(sealed)).toString())) : undefined;
+      return sealed ? JSON.parse(this.cipher().open(fromBase64(sealed)).toString()) : undefined;
     } catch {
       return undefined;
     }
@@ -43,13 +46,4 @@ export class Vault {
     const key = this.dataKey();
     return secretBox(deriveKey(key ?? this.keys.secret, "Happy Blobs", key ? "session" : "master"));
   }
-}
-
-/** JSON can be parsed at a depth at which writing it out again would overflow the stack. */
-function pruned(value: unknown, levels = DEEPEST): unknown {
-  if (typeof value !== "object" || value === null) return value;
-  if (levels === 0) return "(nested too deeply)";
-  const fields = value as Json;
-  for (const key of Object.keys(fields)) fields[key] = pruned(fields[key], levels - 1);
-  return fields;
 }

@@ -1,4 +1,4 @@
-import { asList, asNumber, asObject, asText, isoTime, type Json } from "./json";
+import { asList, asNumber, asObject, asText, isoTime, type Json, pruned } from "./json";
 
 /** Why a tool call did not run. `aborted` is a denial that also ends the turn. */
 export type Verdict = "denied" | "aborted" | "cancelled";
@@ -56,7 +56,7 @@ function readRequest(id: string, request: Json): Request {
     id,
     kind: kind ?? "permission",
     tool,
-    input: asObject(request.arguments),
+    input: asObject(pruned(request.arguments)),
     createdAt: asNumber(request.createdAt) ?? 0,
   };
 }
@@ -65,6 +65,7 @@ function readVerdicts(completed: Json): Map<string, Verdict> {
   const verdicts = new Map<string, Verdict>();
   for (const id in completed) {
     const { status, decision, toolUseId } = asObject(completed[id]);
+    if (status === "approved") continue;
     const call = asText(toolUseId) ?? id;
     if (status === "canceled") verdicts.set(call, "cancelled");
     if (status === "denied") verdicts.set(call, decision === "abort" ? "aborted" : "denied");
@@ -79,6 +80,12 @@ function readWindow({ id, status, utilization, resetsAt }: Json): UsageWindow {
     utilization: asNumber(utilization),
     resetsAt: isoTime(asNumber(resetsAt)),
   };
+}
+
+/** How a request was answered, by the agent's own record. */
+export function readAnswer(decrypted: unknown, requestId: string): { status?: string; reason?: string } {
+  const { status, reason } = asObject(asObject(asObject(decrypted).completedRequests)[requestId]);
+  return { status: asText(status), reason: asText(reason) };
 }
 
 export function questionsOf(request: Request): Question[] {

@@ -1,15 +1,15 @@
 import type { Agent } from "./agents";
 import { Failure } from "./errors";
-import { asObject, type Json } from "./json";
+import type { Json } from "./json";
 import { inBackground } from "./log";
 import type { HostRecord, Relay } from "./relay";
 import type { Channel, Versioned } from "./relay-channel";
 import { History } from "./session-history";
 import { changeMetadata, type Metadata, type MetadataChange, readMetadata } from "./session-metadata";
 import { BEAT_DUE_MS, Pulse } from "./session-pulse";
-import { type AgentState, readAgentState } from "./session-requests";
+import { type AgentState, readAgentState, readAnswer } from "./session-requests";
 import { SessionState, type State } from "./session-state";
-import { Changes, lazy, Queue, until } from "./waiting";
+import { Changes, Queue, until } from "./waiting";
 
 /** An agent that has a message and is not even thinking stalls sooner. */
 const UNSTARTED_MS = 30_000;
@@ -52,8 +52,8 @@ export class Session {
   private readonly pulse: Pulse;
   private readonly tracker = new SessionState();
   private stored: Pick<HostRecord, "metadata" | "state" | "activeAt">;
-  private openMetadata: () => Metadata;
-  private openAgentState: () => AgentState;
+  /** What has been decrypted of that. */
+  private opened: { metadata?: Metadata; agentState?: AgentState } = {};
   private cached: State | undefined;
   private timer: Timer | undefined;
   private wasStalled = false;
@@ -67,8 +67,6 @@ export class Session {
     this.id = record.channel.id;
     this.createdAt = record.createdAt;
     this.stored = { metadata: record.metadata, state: record.state, activeAt: record.activeAt };
-    this.openMetadata = this.opener(record.metadata, readMetadata);
-    this.openAgentState = this.opener(record.state, readAgentState);
     this.history = new History(this.channel, record.seq, {
       relayNow: () => mirror.relay.http.now(),
       onPrompt: (prompt) => this.tracker.observePrompt(prompt, this.state),
@@ -82,7 +80,8 @@ export class Session {
   }
 
   get metadata(): Metadata {
-    return this.openMetadata();
+    this.opened.metadata ??= readMetadata(this.channel.vault.open(this.stored.metadata.value));
+    return this.opened.metadata;
   }
 
   get agent(): Agent {
@@ -90,7 +89,8 @@ export class Session {
   }
 
   get agentState(): AgentState {
-    return this.openAgentState();
+    this.opened.agentState ??= readAgentState(this.channel.vault.openUnpruned(this.stored.state.value));
+    return this.opened.agentState;
   }
 
   get stateVersion(): number {
@@ -179,9 +179,8 @@ export class Session {
     });
   }
 
-  /** How a request was answered, by the agent's own record. */
-  answerTo(requestId: string): Json {
-    return asObject(asObject(asObject(this.channel.vault.open(this.stored.state.value)).completedRequests)[requestId]);
+  answerTo(requestId: string): ReturnType<typeof readAnswer> {
+    return readAnswer(this.channel.vault.openUnpruned(this.stored.state.value), requestId);
   }
 
   /** Brings `life` up to date by asking the process. */
@@ -217,11 +216,11 @@ export class Session {
     const newState = state && state.version > this.stored.state.version;
     if (newMetadata) {
       this.stored.metadata = metadata;
-      this.openMetadata = this.opener(metadata, readMetadata);
+      this.opened.metadata = undefined;
     }
     if (newState) {
       this.stored.state = state;
-      this.openAgentState = this.opener(state, readAgentState);
+      this.opened.agentState = undefined;
     }
     // A resumed process writes its state long before the relay lets its heartbeats through.
     if ((newState || newMetadata) && this.life !== "alive" && this.metadata.running)
@@ -316,10 +315,6 @@ export class Session {
 
   private resolveDoubt(then?: () => void): void {
     this.doubt = this.probe().then(then, () => {});
-  }
-
-  private opener<T>({ value }: Versioned, read: (decrypted: unknown) => T): () => T {
-    return lazy(() => read(this.channel.vault.open(value)));
   }
 
   private changed(): void {

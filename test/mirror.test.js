@@ -83,6 +83,17 @@ test("HAPPY_MCP_SESSION_CACHE_TTL bounds how long a false belief lasts", async (
   expect(proxy.sockets).toBe(1);
 });
 
+test("a stopped session that a call is about to resume outlasts a check of the account", async () => {
+  const { mcp, proxy, computer } = await scene({}, { env: { HAPPY_MCP_SESSION_CACHE_TTL: "1" } });
+  const { id: sessionId } = await computer.session({ history: exchanges(1), live: false });
+  computer.handle("bash", async ({ command }) => {
+    const checks = proxy.requests.filter(isFullCheck).length;
+    await eventually(() => proxy.requests.filter(isFullCheck).length > checks + 1);
+    return computer.runScript(command);
+  });
+  expect((await ask(mcp, { sessionId }, "[[say back]]", { resume: true })).reply).toBe("back");
+});
+
 test.each([
   ["1", true],
   ["300", false],

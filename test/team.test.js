@@ -241,3 +241,48 @@ test("teammates are listed from the transcript and addressed through the lead", 
   expect(sent).toMatchObject({ recipients: ["tester"], note: expect.stringContaining("lead's doing") });
   await rig.phone.untilText(sessionId, /SendMessage.*\["tester"\].*Cover logout/s);
 });
+
+test.each([
+  ["claude", "claude-haiku-4-5"],
+  ["codex", "gpt-5.4"],
+])("%s workers are steered together, read in every way, and put away", async (agent, modelId) => {
+  const project = laptop.project(`herd-${agent}`);
+  const herd = { tag: `herd-${agent}`, confirm: true };
+  const workers = await Promise.all([1, 2].map(() => start(mcp, laptop, project, { agent, tag: herd.tag })));
+  const [{ sessionId }] = workers;
+
+  await Promise.all(workers.map((worker, n) => ask(mcp, worker, `[[hold ${agent}-${n}]]`, { wait: false })));
+  await Promise.all(workers.map((_, n) => rig.model.holding(`${agent}-${n}`)));
+  const interrupted = { ok: true, interrupted: true };
+  expect((await mcp.act("sessions.interrupt", herd)).sessions).toMatchObject([interrupted, interrupted]);
+
+  await mcp.act("session.model.set", { sessionId, modelId });
+  const followed = await mcp.act("transcript.follow", { sessionId });
+  await mcp.act("sessions.send", { ...herd, message: "[[model]]" });
+  const { sessions } = await mcp.call("watch_session", { filter: { tag: herd.tag }, until: "all" });
+  const reply = `model ${modelId}`;
+  expect(sessions.map(({ outcome }) => outcome)).toEqual(["completed", "completed"]);
+  expect(sessions.filter((worker) => worker.reply === reply)).toMatchObject([{ sessionId }]);
+
+  const lastText = async (id, input) => (await mcp.act(id, { sessionId, ...input })).messages.at(-1).text;
+  expect(await lastText("session.history.get")).toBe(reply);
+  expect(await lastText("session.messages.recent.get")).toBe(reply);
+  expect(await lastText("transcript.follow", { cursor: followed.cursor })).toBe(reply);
+  expect((await mcp.act("transcript.search", { sessionId, query: reply })).matches).toMatchObject([{ excerpt: reply }]);
+  expect(await mcp.act("session.status.get", { sessionId })).toMatchObject({ status: "idle", reply, model: modelId });
+  expect(await mcp.act("session.activity.get", { sessionId })).toMatchObject({ active: true, pendingCount: 0 });
+  expect((await mcp.act("session.usage.get", { sessionId })).tokens.output).toBeGreaterThan(0);
+
+  const task = { sessionId, backendTargetKeys: [agent], instructions: "[[say delegated]]" };
+  const { runId } = (await mcp.act("subagents.delegate.start", task)).results[0].result;
+  await mcp.act("execution.run.wait", { runId });
+  expect(await mcp.act("execution.run.get", { runId })).toMatchObject({ status: "succeeded", reply: "delegated" });
+
+  const lifecycle = async () => (await rig.phone.session(sessionId)).metadata.lifecycleState;
+  expect(await refusal(mcp, "session.archive", { sessionId })).toBe("session_active");
+  await mcp.act("sessions.stop", herd);
+  await mcp.act("session.unarchive", { sessionId });
+  expect(await lifecycle()).toBeUndefined();
+  await mcp.act("session.archive", { sessionId });
+  expect(await lifecycle()).toBe("archived");
+});

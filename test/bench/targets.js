@@ -80,20 +80,27 @@ export async function measureTargets(account) {
   );
   await web.close();
 
-  /** How long after the relay had an event our caller did, less the half trip that the event needs to reach us. */
+  /** Gives the relay's event for a message's turn, and when our caller was woken by it. */
   async function wake(session, message, isEvent) {
     const from = rig.phone.events.length;
     const result = await call("send_message", { sessionId: session.id, message, wait: true });
     const wokenAt = performance.now();
-    const { at } = await rig.phone.until((event) => event.id === session.id && isEvent(event), { from });
-    return { result, ms: wokenAt - at };
+    const event = await rig.phone.until((event) => event.id === session.id && isEvent(event), { from });
+    return { result, event, wokenAt };
   }
-  async function wakeOnRequest(session) {
-    const asks = (event) => Object.keys(event.agentState?.requests ?? {}).length > 0;
-    const { result, ms } = await wake(session, "[[bash ls]]", asks);
-    await call("approve_permission", { sessionId: session.id, requestId: "all_pending" });
-    await call("watch_session", { cursor: result.cursor });
-    return ms - ROUND_TRIP_MS / 2;
+  /** From when the proxy was due to hand over the last byte of the event. */
+  async function medianWakeOnRequest(session) {
+    const wakes = await repeat(15, async () => {
+      const woken = await wake(session, "[[bash ls]]", (event) => Object.keys(event.agentState?.requests ?? {}).length);
+      await call("approve_permission", { sessionId: session.id, requestId: "all_pending" });
+      await call("watch_session", { cursor: woken.result.cursor });
+      return woken;
+    });
+    const updates = proxy.frames
+      .filter(({ text }) => text.startsWith('42["update"') && text.includes(session.id))
+      .map(({ at, text }) => ({ at, version: JSON.parse(text.slice(2))[1].body.agentState?.version }));
+    const arrivalOf = (event) => updates.find(({ version }) => version === event.agentStateVersion).at;
+    return median(wakes.map(({ event, wokenAt }) => wokenAt - arrivalOf(event) - ROUND_TRIP_MS / 2));
   }
   const sends = await repeat(15, async () => {
     const ms = await timed(() => call("send_message", { sessionId: long.id, message: `[[say ${words(9)}]]` }));
@@ -101,8 +108,8 @@ export async function measureTargets(account) {
     return ms;
   });
   figures["Send, ms"] = median(sends);
-  figures["Wake on a request, ms after it reaches us"] = median(await repeat(15, () => wakeOnRequest(long)));
-  figures["The same with the large agent state, ms"] = median(await repeat(9, () => wakeOnRequest(stateful)));
+  figures["Wake on a request, ms after it reaches us"] = await medianWakeOnRequest(long);
+  figures["The same with the large agent state, ms"] = await medianWakeOnRequest(stateful);
 
   const daemon = await rig.computer();
   const started = await call("start_session", {
@@ -117,8 +124,9 @@ export async function measureTargets(account) {
   );
   await call("stop_session", { sessionId: started.sessionId });
   await daemon.stop();
-  figures["Wake with real Claude's reply, ms after it is stored, median"] = median(replies.map(({ ms }) => ms));
-  figures["The same, worst of 100"] = Math.max(...replies.map(({ ms }) => ms));
+  const delays = replies.map(({ event, wokenAt }) => wokenAt - event.at);
+  figures["Wake with real Claude's reply, ms after it is stored, median"] = median(delays);
+  figures["The same, worst of 100"] = Math.max(...delays);
   figures["A wait's result beyond its reply, bytes"] = bytesOf({ ...replies[0].result, reply: "" });
   figures["Memory after all of the above, MB"] = memoryMb(server.pid);
 
@@ -128,6 +136,7 @@ export async function measureTargets(account) {
   const cpuBefore = cpuMs(server.pid);
   await Bun.sleep(20_000);
   figures["Idle with every session heartbeating, % of a core"] = (cpuMs(server.pid) - cpuBefore) / 200;
+  figures["Memory at rest after that, MB"] = memoryMb(server.pid);
   await server.close();
   return figures;
 }

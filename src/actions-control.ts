@@ -14,6 +14,10 @@ import { until } from "./waiting";
 
 const SWITCH_MS = 15_000;
 
+/** For actions that go by what was said, whatever the session is doing now. */
+const withHistory = async (context: Context, sessionId: string | undefined): Promise<Session> =>
+  (await context.locate(sessionId)).loaded();
+
 export const interruptSession = action({
   id: "session.interrupt",
   tool: "interrupt_session",
@@ -50,7 +54,7 @@ export const stopSession = action({
   example: { sessionId: "fix-login" },
   async run({ sessionId }, context) {
     const scope = await context.scope();
-    const session = await context.session(sessionId);
+    const session = await withHistory(context, sessionId);
     const stopped = await stop(scope, session);
     const note = stopped ? undefined : "It is archived, but its process was not seen to end and may come back.";
     return { ...describeSession(scope, session), stopped, archived: true, note };
@@ -155,7 +159,10 @@ export const setPermissionMode = action({
   input: () => ({ sessionId: field.optionalSessionId, permissionMode: modeSchema }),
   example: { sessionId: "fix-login", permissionMode: "acceptEdits" },
   async run({ sessionId, permissionMode }, context) {
-    return { ...(await choose(await context.session(sessionId), { mode: permissionMode }, context)), permissionMode };
+    return {
+      ...(await choose(await context.locate(sessionId), { mode: permissionMode }, context)),
+      permissionMode,
+    };
   },
 });
 
@@ -169,7 +176,7 @@ export const setPlanMode = action({
   input: () => ({ sessionId: field.optionalSessionId, modeId: z.enum(["plan", "default"]) }),
   example: { sessionId: "fix-login", modeId: "plan" },
   async run({ sessionId, modeId }, context) {
-    const session = await context.session(sessionId);
+    const session = await withHistory(context, sessionId);
     const inPlanMode = session.metadata.picks.mode === session.agent.modes.plan?.pick || modeOf(session) === "plan";
     const mode = modeId === "plan" ? "plan" : inPlanMode ? askingMode(context.policy) : undefined;
     return { ...(await choose(session, { mode }, context)), modeId };
@@ -188,7 +195,7 @@ export const setModel = action({
   async run({ sessionId, modelId, effort }, context) {
     if (!modelId && !effort) throw new Failure("invalid_arguments", "Give modelId or effort.");
     return {
-      ...(await choose(await context.session(sessionId), { model: modelId, effort }, context)),
+      ...(await choose(await context.locate(sessionId), { model: modelId, effort }, context)),
       modelId,
       effort,
     };

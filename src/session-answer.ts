@@ -35,7 +35,7 @@ export async function findRequest(
   const matches = pending.filter((request) => (id ? request.id === id : kinds.includes(request.kind)));
   const [request] = matches;
   if (!request || matches.length > 1) {
-    const details = { answered: id && session.answerTo(id).status, pending: pending.map((other) => other.id) };
+    const details = { answered: id && session.record.answerTo(id).status, pending: pending.map((other) => other.id) };
     const problem = request ? "Several requests are pending; give requestId." : "No such request is pending.";
     throw new Failure("permission_request_not_found", `${problem} See get_session.`, details);
   }
@@ -195,7 +195,7 @@ async function answer(session: Session, request: Request, params: Json & { appro
     );
   }
 
-  const { status, reason } = session.answerTo(request.id);
+  const { status, reason } = session.record.answerTo(request.id);
   if (status === (params.approved ? "approved" : "denied")) return !signature || reason === signature;
   throw new Failure("conflict", "The request was settled another way before our answer arrived.", { answered: status });
 }

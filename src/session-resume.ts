@@ -98,7 +98,8 @@ export async function relaunch(scope: Scope, session: Session, policy: Policy, p
 
 /** False means that the new process gave up at once. */
 async function startProcess(session: Session, computer: Computer, home: Json): Promise<boolean> {
-  const { stateVersion, history, changes } = session;
+  const { record, history, changes } = session;
+  const { stateVersion } = record;
   const { knownSeq } = history;
   const { resumeNotice } = conversationOf(session);
   await askDaemon(session, computer, home);
@@ -106,7 +107,7 @@ async function startProcess(session: Session, computer: Computer, home: Json): P
   const { goodbyes } = session;
   const hasEnded = (): boolean => session.goodbyes > goodbyes;
   const isUp = (): boolean =>
-    session.stateVersion > stateVersion &&
+    record.stateVersion > stateVersion &&
     (!resumeNotice || history.entries.some(({ seq, text }) => seq > knownSeq && text.startsWith(resumeNotice)));
   await until([changes], () => isUp() || hasEnded(), { ms: CONNECT_MS });
   if (isUp() && (await session.hearWithin(CONNECT_MS))) return true;

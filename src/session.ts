@@ -3,11 +3,12 @@ import { Failure } from "./errors";
 import type { Json } from "./json";
 import { inBackground } from "./log";
 import type { HostRecord, Relay } from "./relay";
-import type { Channel, Versioned } from "./relay-channel";
+import type { Channel } from "./relay-channel";
 import { History } from "./session-history";
-import { changeMetadata, type Metadata, type MetadataChange, readMetadata } from "./session-metadata";
+import type { Metadata, MetadataChange } from "./session-metadata";
 import { BEAT_DUE_MS, Pulse } from "./session-pulse";
-import { type AgentState, readAgentState, readAnswer } from "./session-requests";
+import { type RecordUpdate, SessionRecord } from "./session-record";
+import type { AgentState } from "./session-requests";
 import { SessionState, type State } from "./session-state";
 import { Changes, Queue, until } from "./waiting";
 
@@ -39,6 +40,7 @@ export class Session {
   readonly id: string;
   readonly channel: Channel;
   readonly createdAt: number;
+  readonly record: SessionRecord;
   readonly history: History;
   readonly changes = new Changes();
   /** Keeps our own messages in the order in which they were sent. */
@@ -46,14 +48,13 @@ export class Session {
   deleted = false;
   /** When it last came back from being stopped or offline. */
   revivedAt = -Infinity;
-  /** How often we have heard a process of its end. */
+  /** How often one of its processes has told us that it ends. */
   goodbyes = 0;
 
   private readonly pulse: Pulse;
   private readonly tracker = new SessionState();
-  private stored: Pick<HostRecord, "metadata" | "state" | "activeAt">;
-  /** What has been decrypted of that. */
-  private opened: { metadata?: Metadata; agentState?: AgentState } = {};
+  /** When the relay last stored a heartbeat, on its own clock. */
+  private activeAt: number;
   private cached: State | undefined;
   private timer: Timer | undefined;
   private wasStalled = false;
@@ -66,7 +67,8 @@ export class Session {
     this.channel = record.channel;
     this.id = record.channel.id;
     this.createdAt = record.createdAt;
-    this.stored = { metadata: record.metadata, state: record.state, activeAt: record.activeAt };
+    this.record = new SessionRecord(record);
+    this.activeAt = record.activeAt;
     this.history = new History(this.channel, record.seq, {
       relayNow: () => mirror.relay.http.now(),
       onPrompt: (prompt) => this.tracker.observePrompt(prompt, this.state),
@@ -80,8 +82,7 @@ export class Session {
   }
 
   get metadata(): Metadata {
-    this.opened.metadata ??= readMetadata(this.channel.vault.open(this.stored.metadata.value));
-    return this.opened.metadata;
+    return this.record.metadata;
   }
 
   get agent(): Agent {
@@ -89,12 +90,7 @@ export class Session {
   }
 
   get agentState(): AgentState {
-    this.opened.agentState ??= readAgentState(this.channel.vault.openUnpruned(this.stored.state.value));
-    return this.opened.agentState;
-  }
-
-  get stateVersion(): number {
-    return this.stored.state.version;
+    return this.record.agentState;
   }
 
   get life(): SessionState["life"] {
@@ -104,7 +100,7 @@ export class Session {
   /** On the relay's clock. */
   get lastActivityAt(): number {
     const unread = this.life === "stopped" && !this.history.loaded;
-    return this.history.entries.at(-1)?.storedAt ?? (unread ? this.stored.activeAt : this.createdAt);
+    return this.history.entries.at(-1)?.storedAt ?? (unread ? this.activeAt : this.createdAt);
   }
 
   get quietMs(): number {
@@ -146,9 +142,15 @@ export class Session {
     return this;
   }
 
-  /** Resolves once `state` can be trusted. */
-  async ready(firstLoad?: number): Promise<this> {
+  /** Resolves once `history` can be trusted too. */
+  async loaded(firstLoad?: number): Promise<this> {
     await Promise.all([this.history.loaded || this.history.load(firstLoad), this.doubt]);
+    return this;
+  }
+
+  /** Resolves once `state` can be trusted too. */
+  async ready(firstLoad?: number): Promise<this> {
+    await this.loaded(firstLoad);
     // A silent session has had its chance, and one that the relay hides will send no heartbeat.
     const patience = { ms: this.pulse.noticedAt + BEAT_DUE_MS - performance.now() };
     const isClear = (): boolean => !this.state.unsure && !this.state.settling;
@@ -173,14 +175,8 @@ export class Session {
   }
 
   async update(change: MetadataChange): Promise<void> {
-    if (Bun.deepEquals(changeMetadata(this.metadata.raw, change), this.metadata.raw)) return;
-    this.onUpdate({
-      metadata: await this.channel.writeMetadata(this.stored.metadata, (raw) => changeMetadata(raw, change)),
-    });
-  }
-
-  answerTo(requestId: string): ReturnType<typeof readAnswer> {
-    return readAnswer(this.channel.vault.openUnpruned(this.stored.state.value), requestId);
+    const written = await this.record.write(change);
+    if (written) this.onUpdate(written);
   }
 
   /** Brings `life` up to date by asking the process. */
@@ -194,7 +190,7 @@ export class Session {
 
   /** Takes in the relay's record, which was asked for at `askedAt` and may be older than what we have heard since. */
   onRecord(record: HostRecord, askedAt: number): void {
-    this.stored.activeAt = record.activeAt;
+    this.activeAt = record.activeAt;
     this.history.knownSeq = Math.max(this.history.knownSeq, record.seq);
     this.onUpdate(record);
     const { pulse } = this;
@@ -211,20 +207,11 @@ export class Session {
     }
   }
 
-  onUpdate({ metadata, state }: { metadata?: Versioned; state?: Versioned }): void {
-    const newMetadata = metadata && metadata.version > this.stored.metadata.version;
-    const newState = state && state.version > this.stored.state.version;
-    if (newMetadata) {
-      this.stored.metadata = metadata;
-      this.opened.metadata = undefined;
-    }
-    if (newState) {
-      this.stored.state = state;
-      this.opened.agentState = undefined;
-    }
+  onUpdate(update: RecordUpdate): void {
     // A resumed process writes its state long before the relay lets its heartbeats through.
-    if ((newState || newMetadata) && this.life !== "alive" && this.metadata.running)
+    if (this.record.take(update) && this.life !== "alive" && this.metadata.running) {
       inBackground("probing", this.probe());
+    }
     this.changed();
   }
 

@@ -5,7 +5,7 @@ import type { Json } from "./json";
 import { isLooser, loosest, type Mode } from "./modes";
 import { PRODUCT } from "./product";
 import type { Session } from "./session";
-import { questionsOf, type Request } from "./session-requests";
+import { type Answer, questionsOf, type Request, readAnswer } from "./session-requests";
 import { modeOf, refuseSelf, requireGrantable, requireUnderCeiling } from "./session-rights";
 import { send } from "./session-send";
 import { planMessage, rememberSettings } from "./session-settings";
@@ -35,7 +35,8 @@ export async function findRequest(
   const matches = pending.filter((request) => (id ? request.id === id : kinds.includes(request.kind)));
   const [request] = matches;
   if (!request || matches.length > 1) {
-    const details = { answered: id && session.record.answerTo(id).status, pending: pending.map((other) => other.id) };
+    const answered = id && (await recordedAnswer(session, id))?.status;
+    const details = { answered, pending: pending.map((other) => other.id) };
     const problem = request ? "Several requests are pending; give requestId." : "No such request is pending.";
     throw new Failure("permission_request_not_found", `${problem} See get_session.`, details);
   }
@@ -188,14 +189,20 @@ async function answer(session: Session, request: Request, params: Json & { appro
     // Only an answer that was lost on the way is worth giving again.
     if (acknowledged) break;
   }
-  if (!settled()) {
-    throw new Failure(
-      "outcome_unknown",
-      "The answer was sent, but the request still shows as pending. Check get_session.",
-    );
+  const recorded = settled() && (await recordedAnswer(session, request.id));
+  if (!recorded) {
+    throw new Failure("outcome_unknown", "The answer was sent, but was not seen to take effect. Check get_session.");
   }
 
-  const { status, reason } = session.record.answerTo(request.id);
+  const { status, reason } = recorded;
   if (status === (params.approved ? "approved" : "denied")) return !signature || reason === signature;
   throw new Failure("conflict", "The request was settled another way before our answer arrived.", { answered: status });
+}
+
+/** Older answers are only on the relay. Undefined if it cannot be reached. */
+async function recordedAnswer(session: Session, requestId: string): Promise<Answer | undefined> {
+  const recent = session.agentState.recentAnswers.get(requestId);
+  if (recent) return recent;
+  const record = await session.mirror.relay.session(session.id).catch(() => undefined);
+  return record && readAnswer(record.channel.vault.openUnpruned(record.state.value), requestId);
 }

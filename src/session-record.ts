@@ -1,7 +1,7 @@
 import type { HostRecord } from "./relay";
 import type { Channel, Versioned } from "./relay-channel";
 import { changeMetadata, type Metadata, type MetadataChange, readMetadata } from "./session-metadata";
-import { type AgentState, readAgentState, readAnswer } from "./session-requests";
+import { type AgentState, readAgentState } from "./session-requests";
 
 export interface RecordUpdate {
   metadata?: Versioned;
@@ -25,16 +25,17 @@ export class SessionRecord {
   }
 
   get agentState(): AgentState {
-    this.opened.state ??= readAgentState(this.openState());
+    if (!this.opened.state) {
+      const { value, version } = this.sealed.state;
+      this.opened.state = readAgentState(this.channel.vault.openUnpruned(value));
+      // It lists every request that was ever answered, and can run to megabytes.
+      this.sealed.state = { value: null, version };
+    }
     return this.opened.state;
   }
 
   get stateVersion(): number {
     return this.sealed.state.version;
-  }
-
-  answerTo(requestId: string): ReturnType<typeof readAnswer> {
-    return readAnswer(this.openState(), requestId);
   }
 
   /** Returns whether any of it was news. */
@@ -56,9 +57,5 @@ export class SessionRecord {
     if (Bun.deepEquals(changeMetadata(raw, change), raw)) return undefined;
     const metadata = await this.channel.writeMetadata(this.sealed.metadata, (newest) => changeMetadata(newest, change));
     return { metadata };
-  }
-
-  private openState(): unknown {
-    return this.channel.vault.openUnpruned(this.sealed.state.value);
   }
 }

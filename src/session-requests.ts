@@ -25,14 +25,22 @@ export interface UsageWindow {
   resetsAt?: string;
 }
 
+/** How a request was answered, by the agent's own record. */
+export interface Answer {
+  status?: string;
+  reason?: string;
+}
+
 /** What we keep of a session's agent state, which itself grows without limit. */
 export interface AgentState {
   inTerminal: boolean;
   requests: Request[];
+  recentAnswers: Map<string, Answer>;
   verdicts: Map<string, Verdict>;
   usageWindows: UsageWindow[];
 }
 
+const ANSWERS_KEPT = 8;
 const KINDS: Record<string, Request["kind"]> = {
   AskUserQuestion: "question",
   ExitPlanMode: "plan",
@@ -41,10 +49,13 @@ const KINDS: Record<string, Request["kind"]> = {
 
 export function readAgentState(decrypted: unknown): AgentState {
   const state = asObject(decrypted);
+  const completed = asObject(state.completedRequests);
+  const recentIds = Object.keys(completed).slice(-ANSWERS_KEPT);
   return {
     inTerminal: state.controlledByUser === true,
     requests: Object.entries(asObject(state.requests)).map(([id, request]) => readRequest(id, asObject(request))),
-    verdicts: readVerdicts(asObject(state.completedRequests)),
+    recentAnswers: new Map(recentIds.map((id) => [id, readAnswer(state, id)])),
+    verdicts: readVerdicts(completed),
     usageWindows: asList(asObject(state.usageLimits).windows).map((window) => readWindow(asObject(window))),
   };
 }
@@ -82,8 +93,7 @@ function readWindow({ id, status, utilization, resetsAt }: Json): UsageWindow {
   };
 }
 
-/** How a request was answered, by the agent's own record. */
-export function readAnswer(decrypted: unknown, requestId: string): { status?: string; reason?: string } {
+export function readAnswer(decrypted: unknown, requestId: string): Answer {
   const { status, reason } = asObject(asObject(asObject(decrypted).completedRequests)[requestId]);
   return { status: asText(status), reason: asText(reason) };
 }

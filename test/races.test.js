@@ -65,6 +65,30 @@ describe("the phone and the assistant answer one request", () => {
   });
 });
 
+describe("many other requests are settled straight after ours", () => {
+  async function crowded() {
+    const world = await scene();
+    const request = pending(await ask(world.mcp, world, "[[bash ls]]"));
+    const others = Object.fromEntries(Array.from({ length: 50 }, (_, n) => [`other-${n}`, { status: "canceled" }]));
+    world.session.handle("permission", ({ id, reason }) =>
+      world.session.setState(() => ({ completedRequests: { [id]: { status: "approved", reason }, ...others } })),
+    );
+    return { ...world, request };
+  }
+
+  test("our approval is still confirmed, and a later denial is told of it", async () => {
+    const { mcp, request } = await crowded();
+    expect((await mcp.call("approve_permission", request)).answeredElsewhere).toBeUndefined();
+    expect((await mcp.fail("deny_permission", request)).details.answered).toBe("approved");
+  });
+
+  test("if the relay will not show its record, the outcome is unknown", async () => {
+    const { mcp, proxy, request } = await crowded();
+    proxy.fault(({ path }) => path.startsWith("/v2/sessions?") && { status: 400, body: { error: "no" } });
+    expect((await mcp.fail("approve_permission", request)).errorCode).toBe("outcome_unknown");
+  });
+});
+
 test("two servers rename and tag one session at once, and no write undoes another", async () => {
   const { rig, mcp, session, sessionId } = await scene();
   const servers = [mcp, await rig.mcp()];

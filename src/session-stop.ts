@@ -75,11 +75,14 @@ export async function awaitExit(scope: Scope, session: Session): Promise<boolean
   const { pid, os } = session.metadata;
   const computer = scope.computerOf(session);
   if (!pid || os === "win32" || !computer || !(await computer.isOnline())) return undefined;
-  // The id may have gone to another program since.
+  // The id may have gone to another program since. A process that is exiting has no command line, or one such as
+  // "<defunct>", but until it is collected the daemon takes it for running, and reports a resume that it never began.
   const waiting = new Shell(computer, os, "/").run(sh`
-    runs() { { tr '\0' ' ' </proc/${pid}/cmdline || ps -ww -p ${pid} -o command=; } 2>/dev/null | grep -q 'happy.*\.mjs'; }
+    named() { { tr '\0' ' ' </proc/${pid}/cmdline || ps -ww -p ${pid} -o command=; } 2>/dev/null | grep -q "$1"; }
+    runs() { named 'happy.*\.mjs'; }
+    exiting() { kill -0 ${pid} 2>/dev/null && ! named '^[^(<]'; }
     tries=0
-    while runs && [ $tries -lt 200 ]; do sleep 0.02; tries=$((tries + 1)); done
+    while { runs || exiting; } && [ $tries -lt 200 ]; do sleep 0.02; tries=$((tries + 1)); done
     runs || echo gone`);
   return waiting.then(Boolean, () => undefined);
 }

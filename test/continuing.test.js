@@ -5,6 +5,7 @@ import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSyn
 import { join } from "node:path";
 import { ask, git, next, pending, refusal, start } from "./drive.js";
 import { startRig } from "./rig/index.js";
+import { NODE } from "./rig/processes/workspace.js";
 
 setDefaultTimeout(180_000);
 
@@ -194,6 +195,19 @@ describe.each([
     expect(await processesOf(session)).toBe(1);
     await mcp.call("stop_session", { sessionId });
   });
+});
+
+test("a process has not ended until its parent has collected it, since the daemon would not resume it", async () => {
+  const { sessionId } = await start(mcp, laptop, laptop.project("lingering"), { initialMessage: "[[say hello]]" });
+  const slowToCollect = `
+    console.log(child_process.spawn("/bin/sh", ["-c", ":"]).pid);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2000);`;
+  const parent = Bun.spawn([NODE, "-e", slowToCollect], { env: {} });
+  const hostPid = Number(Buffer.from((await parent.stdout.getReader().read()).value));
+  await rig.phone.updateMetadata(sessionId, (metadata) => ({ ...metadata, hostPid }));
+
+  await mcp.call("stop_session", { sessionId });
+  expect(() => process.kill(hostPid, 0)).toThrow("ESRCH");
 });
 
 test("a 50 MB transcript arrives whole", async () => {
